@@ -1,0 +1,38 @@
+PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(not (3, 11, 4) <= sys.version_info < (3, 13))' 2>/dev/null \
+	&& echo $$python && break; done)
+BIN := .venv/bin
+
+.PHONY: report setup test lint benchmarks lock
+
+report: setup
+	$(BIN)/snakemake --cores 4 reports/
+
+setup: .venv/installed
+
+.venv/installed: requirements.lock pyproject.toml
+	@test -n "$(PYTHON)" || { echo "pareflow needs Python 3.11.4+ or 3.12: make PYTHON=/path/to/python"; exit 1; }
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+test: setup
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# make benchmarks PHOTOGRAPHS=path/to/a/folder/per/class
+benchmarks: setup
+	$(BIN)/python benchmarks/up_to_date.py
+	$(BIN)/python benchmarks/latency_overhead.py
+	$(BIN)/python benchmarks/loading_memory.py "$(PHOTOGRAPHS)"
+	$(BIN)/python benchmarks/preprocessing.py "$(PHOTOGRAPHS)"
+
+# Needs uv. Keeps the pins that still satisfy pyproject.toml.
+lock:
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11.4 \
+		--quiet --no-header --no-annotate --output-file requirements.lock

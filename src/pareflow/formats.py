@@ -1,0 +1,41 @@
+"""JSON files that carry the name and version of their format."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pareflow.errors import PareflowError, first_line
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    version: int
+
+    def dumps(self, content: Mapping[str, Any], indent: int | None = 1) -> str:
+        header = {"format": f"pareflow.{self.name}", "version": self.version}
+        return json.dumps({**header, **content}, indent=indent, allow_nan=False) + "\n"
+
+    def loads(self, text: str | bytes, origin: object) -> dict[str, Any]:
+        try:
+            content = json.loads(text)
+        except ValueError as error:
+            raise PareflowError(f"{origin} is damaged: {first_line(error)}.") from error
+        if not isinstance(content, dict) or content.pop("format", None) != f"pareflow.{self.name}":
+            raise PareflowError(f"{origin} is not a pareflow {self.name} file.")
+        if (version := content.pop("version", None)) != self.version:
+            raise PareflowError(
+                f"{origin} is {self.name} version {version}, and this pareflow reads version "
+                f"{self.version}. Upgrade pareflow."
+            )
+        return content
+
+    def write(self, path: Path, content: Mapping[str, Any], indent: int | None = 1) -> None:
+        path.write_text(self.dumps(content, indent), encoding="utf-8")
+
+    def read(self, path: Path) -> dict[str, Any]:
+        if not path.is_file():
+            raise PareflowError(f"{path} does not exist.")
+        return self.loads(path.read_bytes(), path)
