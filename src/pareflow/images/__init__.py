@@ -1,0 +1,1 @@
+"""Photographs: pure transforms in `transforms`, and apart from them, finding and loading sets."""

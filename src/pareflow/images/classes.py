@@ -1,0 +1,76 @@
+"""Which of a model's outputs a class folder stands for."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from pareflow.errors import PareflowError, did_you_mean, some_of
+
+_WORDNET_ID = re.compile(r"(n\d{8})(?![^\W_])[\s_:,-]*")
+
+
+def read_class_list(file: Path, outputs: int) -> list[str]:
+    """A name per line, in the order of the model's outputs."""
+    try:
+        lines = [line.strip() for line in file.read_text(encoding="utf-8-sig").splitlines()]
+    except UnicodeDecodeError:
+        raise PareflowError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    names = [line for line in lines if line]
+    if len(names) != outputs:
+        raise PareflowError(
+            f"{file} lists {len(names)} classes and the model has {outputs} outputs. Give one "
+            "line per output, in order, with no heading."
+        )
+    return names
+
+
+class ClassIndex:
+    """Looks folders up by WordNet id, class name or index, never by their alphabetical order.
+
+    A name may have the form `n01440764 tench, Tinca tinca`; each part of it then counts.
+    """
+
+    def __init__(self, names: Sequence[str], outputs: int) -> None:
+        self._names, self._outputs = names, outputs
+        self._exact: dict[str, set[int]] = defaultdict(set)
+        self._main: dict[str, set[int]] = defaultdict(set)
+        self._synonyms: dict[str, set[int]] = defaultdict(set)
+        for index, name in enumerate(names):
+            self._exact[name].add(index)
+            if wordnet := _WORDNET_ID.match(name):
+                self._main[wordnet[1]].add(index)
+                name = name[wordnet.end() :]
+            first, *others = name.split(",")
+            for alias in (name, first):
+                self._main[_plain(alias)].add(index)
+            for alias in others:
+                self._synonyms[_plain(alias)].add(index)
+
+    def index(self, folder: str) -> int:
+        wordnet = _WORDNET_ID.match(folder)
+        key = wordnet[1] if wordnet else _plain(folder)
+        matches = sorted(
+            self._exact.get(folder) or self._main.get(key) or self._synonyms.get(key) or ()
+        )
+        if len(matches) > 1:
+            candidates = some_of([f"{index} ({self._names[index]})" for index in matches])
+            raise PareflowError(
+                f"Class folder '{folder}' could be {candidates}. Name it by its index."
+            )
+        if matches:
+            return matches[0]
+        if folder.isdecimal() and int(folder) < self._outputs:
+            return int(folder)
+        raise PareflowError(
+            f"Class folder '{folder}' is none of the model's {self._outputs} classes."
+            f"{did_you_mean(key, self._main)} Name folders by WordNet id, class name or index "
+            "from 0, or list the model's classes in a file and set `data.classes`. Photographs "
+            "without labels go straight into the folder."
+        )
+
+
+def _plain(name: str) -> str:
+    """Without the differences that typing a name as a folder brings in."""
+    return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFKC", name).casefold())).strip()

@@ -1,0 +1,62 @@
+"""Imagenette, fast.ai's ten-class subset of ImageNet: downloaded once per machine."""
+
+import logging
+import tarfile
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+import pooch
+
+from pareflow.errors import PareflowError, first_line
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A tar file with `train/` and `val/` inside one folder, each with a folder per class."""
+
+    url: str = "https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-320.tgz"
+    checksum: str = "md5:3df6f0d01a2c9592104656642f5e78a3"  # the one that torchvision checks
+
+
+def fetch_imagenette(archive: Archive) -> Path:
+    """The folder that holds `train/` and `val/`. It appears whole or not at all."""
+    cache = platformdirs.user_cache_path("pareflow", ensure_exists=True)
+    folder = cache / f"imagenette-{archive.checksum.replace(':', '-')}"
+    if not folder.is_dir():
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            unpacked = _unpack(_download(archive, Path(scratch)), Path(scratch) / "unpacked")
+            with suppress(OSError):  # another run may have got there first
+                unpacked.rename(folder)
+    return folder
+
+
+def _download(archive: Archive, folder: Path) -> Path:
+    logger.info("downloading %s", archive.url)
+    try:
+        return Path(pooch.retrieve(archive.url, archive.checksum, fname="archive", path=folder))
+    except OSError as error:
+        raise PareflowError(
+            f"Could not download {archive.url}: {first_line(error)}. Check the network, or "
+            "point `data` at folders of your own."
+        ) from error
+    except ValueError as error:
+        raise PareflowError(
+            f"{archive.url} does not have the checksum {archive.checksum}, so it was discarded."
+        ) from error
+
+
+def _unpack(file: Path, folder: Path) -> Path:
+    try:
+        with tarfile.open(file) as archive:
+            archive.extractall(folder, filter="data")
+    except tarfile.TarError as error:
+        raise PareflowError(f"Could not unpack Imagenette: {first_line(error)}.") from error
+    for validation in folder.glob("*/val"):
+        if (validation.parent / "train").is_dir():
+            return validation.parent
+    raise PareflowError("The Imagenette archive has no folder with train/ and val/ in it.")

@@ -1,0 +1,63 @@
+"""How a model wants its photographs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from pareflow.errors import PareflowError
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize, crop the centre, order the channels, then `(pixel / 255 - mean) / std`.
+
+    The defaults are ImageNet's usual ones.
+    """
+
+    resize: int | tuple[int, int] = 256  # the shorter side, or height and width
+    crop: tuple[int, int] = (224, 224)  # height and width
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    channels: Literal["rgb", "bgr", "grey"] = "rgb"
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # in the order of `channels`
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+    def __post_init__(self) -> None:
+        resized = _pair(self.resize)
+        if resized[0] < self.crop[0] or resized[1] < self.crop[1]:
+            raise PareflowError(
+                f"Preprocessing: crop {list(self.crop)} does not fit in resize {self.resize}. "
+                f"Set resize to at least {max(self.crop)}."
+            )
+        if not {len(self.mean), len(self.std)} <= {1, self.shape[0]}:
+            raise PareflowError(
+                f"Preprocessing: with channels: {self.channels}, set mean and std to "
+                f"{self.shape[0]} value(s) each."
+            )
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Channels, height and width of the model's input."""
+        return (1 if self.channels == "grey" else 3, *self.crop)
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with values from JSON or YAML. What is not given follows what is."""
+        values: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in changes.items()
+        }
+        if "crop" in values:
+            values["crop"] = _pair(values["crop"])
+            values.setdefault("resize", self._resize_for(values["crop"]))
+        if {self.channels, values.get("channels")} == {"rgb", "bgr"}:
+            values = {"mean": self.mean[::-1], "std": self.std[::-1]} | values
+        return replace(self, **values)
+
+    def _resize_for(self, crop: tuple[int, int]) -> int | tuple[int, int]:
+        """The resize that leaves the same margin around another crop."""
+        if isinstance(self.resize, int):
+            return round(self.resize * max(crop) / max(self.crop))
+        height, width = (round(self.resize[i] * crop[i] / self.crop[i]) for i in (0, 1))
+        return height, width
+
+
+def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
