@@ -1,0 +1,1 @@
+"""Where models come from, how they are stored, and their export to ONNX."""

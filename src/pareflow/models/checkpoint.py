@@ -1,0 +1,77 @@
+"""A checkpoint is a folder of safetensors and JSON, never a pickle.
+
+Loading rebuilds the architecture from its source, then gives each layer its stored shape.
+"""
+
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import nn
+
+from pareflow.errors import PareflowError, first_line, some_of
+from pareflow.models.card import CHECKPOINT, DESCRIPTION, TENSORS, Card
+from pareflow.models.classifier import Classifier
+from pareflow.models.sources import open_source
+
+_SHAPE_ATTRIBUTES = (
+    *("in_channels", "out_channels", "groups", "in_features", "out_features"),
+    *("num_features", "num_channels", "normalized_shape", "num_parameters"),
+)
+
+
+def named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
+    """Unlike a state dict, the tensors themselves, with the buffers that are not persistent."""
+    parameters = module.named_parameters(remove_duplicate=False)
+    return dict(chain(parameters, module.named_buffers(remove_duplicate=False)))
+
+
+def save_checkpoint(model: Classifier, folder: Path) -> None:
+    tensors = {
+        name: tensor.detach().clone(memory_format=torch.contiguous_format)
+        for name, tensor in named_tensors(model.module).items()
+    }
+    layers = {name: shape for name, m in model.module.named_modules() if (shape := _shape(m))}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / TENSORS).write_bytes(save(tensors))
+    CHECKPOINT.write(
+        folder / DESCRIPTION,
+        {"card": asdict(model.card), "cost": asdict(model.cost()), "layers": layers},
+    )
+
+
+def load_checkpoint(folder: Path) -> Classifier:
+    description = CHECKPOINT.read(folder / DESCRIPTION)
+    card = Card.from_json(description["card"])
+    try:
+        stored = load_file(folder / TENSORS)
+    except SafetensorError as error:
+        raise PareflowError(f"{folder / TENSORS} is damaged: {first_line(error)}.") from error
+
+    with torch.random.fork_rng(devices=[]):
+        module = open_source(card.source).architecture(card.outputs).cpu().float().eval()
+    tensors, layers = named_tensors(module), dict(module.named_modules())
+    if strays := sorted((tensors.keys() ^ stored.keys()) | (description["layers"].keys() - layers)):
+        raise PareflowError(
+            f"{card.source} is no longer the architecture that {folder} was made from: they "
+            f"differ in {some_of(strays)}."
+        )
+    for name, tensor in tensors.items():
+        tensor.data = stored[name].clone()  # off the file's mapping, which is not aligned
+    for name, shape in description["layers"].items():
+        for attribute, value in shape.items():
+            setattr(layers[name], attribute, tuple(value) if isinstance(value, list) else value)
+    return Classifier(module, card)
+
+
+def _shape(layer: nn.Module) -> dict[str, Any]:
+    attributes = vars(layer)
+    return {
+        name: attributes[name]
+        for name in _SHAPE_ATTRIBUTES
+        if isinstance(attributes.get(name), int | tuple)
+    }

@@ -1,0 +1,37 @@
+"""A PyTorch image classifier together with its card."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.card import Card, Cost
+
+
+@dataclass(frozen=True)
+class Classifier:
+    module: nn.Module  # on the CPU, in eval mode
+    card: Card
+
+    def example(self, batch: int = 2) -> torch.Tensor:
+        return example_input(self.card.preprocessing, batch)
+
+    def cost(self) -> Cost:
+        # The counter does not see inside the CPU's fused attention.
+        with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as flops:
+            self.module(self.example(1))
+        return Cost(
+            macs=flops.get_total_flops() // 2,
+            params=sum(parameter.numel() for parameter in self.module.parameters()),
+        )
+
+
+def example_input(preprocessing: Preprocessing, batch: int) -> torch.Tensor:
+    """Seeded noise within the range of real inputs."""
+    generator = torch.Generator().manual_seed(batch)
+    pixels = torch.rand(batch, *preprocessing.shape, generator=generator)
+    mean, std = (torch.tensor(v).view(-1, 1, 1) for v in (preprocessing.mean, preprocessing.std))
+    return (pixels - mean) / std

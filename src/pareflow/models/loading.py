@@ -1,0 +1,92 @@
+"""From a source's name to a classifier that is known to run."""
+
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from pareflow.errors import PareflowError, first_line
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.card import Card
+from pareflow.models.classifier import Classifier, example_input
+from pareflow.models.sources import Source, open_source
+from pareflow.models.weights import load_weights, read_weights, retrained_outputs, unwrap
+
+logger = logging.getLogger(__name__)
+
+
+def load_model(
+    source: str, weights: Path | None = None, preprocessing: Mapping[str, Any] | None = None
+) -> Classifier:
+    """Load a model with its own weights or the user's. `preprocessing` overrides the model's."""
+    builder = open_source(source)
+    if weights is None:
+        module = _seeded(builder.pretrained, 0)
+        random_weights = _differ(module, _seeded(builder.pretrained, 1))
+    else:
+        module, random_weights = _with_weights(builder, weights), False
+    if random_weights:
+        logger.warning(
+            "%s has random weights, so only its speed means anything. Give a file of weights.",
+            source,
+        )
+    module = module.cpu().float().eval()
+    chosen = builder.preprocessing(module).updated(preprocessing or {})
+    outputs = _count_outputs(module, chosen, source)
+    return Classifier(
+        module, Card(source, chosen, outputs, _imagenet_names(outputs), random_weights)
+    )
+
+
+def _with_weights(builder: Source, file: Path) -> nn.Module:
+    weights = read_weights(file)
+    module = _seeded(builder.architecture, 0)
+    weights = unwrap(weights, module)
+    if outputs := retrained_outputs(weights, module):
+        module = _seeded(lambda: builder.architecture(outputs), 0)
+    load_weights(module, weights, file)
+    return module
+
+
+def _seeded(build: Callable[[], nn.Module], seed: int) -> nn.Module:
+    """Build reproducibly, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return build()
+
+
+def _differ(one: nn.Module, other: nn.Module) -> bool:
+    return not all(map(torch.equal, one.parameters(), other.parameters()))
+
+
+def _count_outputs(module: nn.Module, preprocessing: Preprocessing, source: str) -> int:
+    example = example_input(preprocessing, batch=2)
+    try:
+        with torch.no_grad():
+            scores = module(example)
+    except Exception as error:  # the user's code may raise anything
+        raise PareflowError(
+            f"{source} does not run on a batch of shape {list(example.shape)}: "
+            f"{first_line(error)}. Set `crop` and `channels` in its preprocessing."
+        ) from error
+    if not isinstance(scores, torch.Tensor) or scores.ndim != 2 or len(scores) != len(example):
+        returned = list(scores.shape) if isinstance(scores, torch.Tensor) else type(scores).__name__
+        raise PareflowError(
+            f"{source} returns {returned} for 2 photographs. A classifier must return one tensor "
+            "of shape [photographs, classes]."
+        )
+    return scores.shape[1]
+
+
+def _imagenet_names(outputs: int) -> tuple[str, ...]:
+    if outputs != 1000:
+        return ()
+    from timm.data.imagenet_info import ImageNetInfo
+
+    imagenet = ImageNetInfo()
+    return tuple(
+        f"{id_} {imagenet.label_name_to_description(id_)}" for id_ in imagenet.label_names()
+    )

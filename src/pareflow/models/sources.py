@@ -1,0 +1,153 @@
+"""`timm:NAME`, `torchvision:NAME` and `package.module:function`."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, cast
+
+from torch import nn
+
+from pareflow.errors import PareflowError, did_you_mean, first_line
+from pareflow.images.preprocessing import Preprocessing
+
+
+class Source(ABC):
+    """Builds one architecture. timm and torchvision are imported only when they are used."""
+
+    @abstractmethod
+    def architecture(self, outputs: int | None = None) -> nn.Module:
+        """The network, without downloading anything."""
+
+    @abstractmethod
+    def pretrained(self) -> nn.Module:
+        """The network with the weights that its source provides."""
+
+    def preprocessing(self, module: nn.Module) -> Preprocessing:
+        """What timm records on its models, also when a user's function returns one."""
+        config = getattr(module, "pretrained_cfg", None)
+        if not config:
+            return Preprocessing()
+        channels, *crop = config["input_size"]
+        height, width = (math.floor(side / (config.get("crop_pct") or 0.875)) for side in crop)
+        squash = config.get("crop_mode") == "squash"
+        return Preprocessing(
+            resize=(height, width) if squash else max(height, width),
+            crop=(crop[0], crop[1]),
+            interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
+            channels="grey" if channels == 1 else "rgb",
+            mean=tuple(config["mean"]),
+            std=tuple(config["std"]),
+        )
+
+
+def open_source(source: str) -> Source:
+    library, _, name = source.partition(":")
+    if not library or not name:
+        raise PareflowError(
+            f"'{source}' is not timm:NAME, torchvision:NAME or package.module:function."
+        )
+    if library == "timm":
+        return _Timm(name)
+    if library == "torchvision":
+        return _Torchvision(name)
+    return _Function(library, name)
+
+
+class _Timm(Source):
+    def __init__(self, name: str) -> None:
+        import timm
+
+        self._name, self._create = name, timm.create_model
+        known = [*timm.list_models(), *timm.list_models(include_tags=True)]
+        if name not in known:
+            raise PareflowError(f"timm has no model '{name}'.{did_you_mean(name, known)}")
+
+    def architecture(self, outputs: int | None = None) -> nn.Module:
+        return self._create(self._name, num_classes=outputs)
+
+    def pretrained(self) -> nn.Module:
+        return _download(f"timm:{self._name}", lambda: self._create(self._name, pretrained=True))
+
+
+class _Torchvision(Source):
+    # torchvision builds these differently when it is asked for weights.
+    _AS_PRETRAINED: dict[str, dict[str, Any]] = {  # noqa: RUF012
+        "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
+        "inception_v3": {"transform_input": True, "init_weights": False},
+    }
+
+    def __init__(self, name: str) -> None:
+        from torchvision import models
+
+        self._name, _, tag = name.partition(".")
+        known = models.list_models(module=models)
+        if self._name not in known:
+            hint = did_you_mean(self._name, known)
+            raise PareflowError(f"torchvision has no classifier '{self._name}'.{hint}")
+        self._create = models.get_model_builder(self._name)
+        tags = models.get_model_weights(self._name).__members__
+        if tag and tag not in tags:
+            raise PareflowError(
+                f"{self._name} has no weights '{tag}'. Choose from: {', '.join(tags)}."
+            )
+        self._weights = tags[tag or "DEFAULT"]
+
+    def architecture(self, outputs: int | None = None) -> nn.Module:
+        options = {"num_classes": outputs or 1000, **self._AS_PRETRAINED.get(self._name, {})}
+        if self._name.startswith("vit_"):
+            options["image_size"] = self._weights.meta["min_size"][0]
+        return cast(nn.Module, self._create(**options))
+
+    def pretrained(self) -> nn.Module:
+        return _download(f"torchvision:{self._name}", lambda: self._create(weights=self._weights))
+
+    def preprocessing(self, module: nn.Module) -> Preprocessing:
+        reference = self._weights.transforms()
+        return Preprocessing(
+            resize=reference.resize_size[0],
+            crop=(reference.crop_size[0], reference.crop_size[-1]),
+            interpolation=reference.interpolation.value,
+            mean=tuple(reference.mean),
+            std=tuple(reference.std),
+        )
+
+
+class _Function(Source):
+    def __init__(self, module_name: str, name: str) -> None:
+        self._source = f"{module_name}:{name}"
+        try:
+            module = import_module(module_name)
+        except ImportError as error:
+            hint = did_you_mean(module_name, ["timm", "torchvision"])
+            raise PareflowError(
+                f"Could not import {module_name}: {first_line(error)}.{hint} A module of your own "
+                "goes in the workspace, or must be installed."
+            ) from error
+        if not callable(function := getattr(module, name, None)):
+            hint = did_you_mean(name, dir(module))
+            raise PareflowError(f"{module_name} has no function '{name}'.{hint}")
+        self._function = function
+
+    def architecture(self, outputs: int | None = None) -> nn.Module:
+        try:
+            module = self._function()
+        except Exception as error:
+            raise PareflowError(f"Calling {self._source}() failed: {error!r}.") from error
+        if not isinstance(module, nn.Module):
+            kind = type(module).__name__
+            raise PareflowError(f"{self._source}() returned {kind}, not a torch.nn.Module.")
+        return module
+
+    def pretrained(self) -> nn.Module:
+        return self.architecture()
+
+
+def _download(source: str, create: Callable[[], nn.Module]) -> nn.Module:
+    try:
+        return create()
+    except Exception as error:  # each hub and HTTP client has exceptions of its own
+        raise PareflowError(
+            f"Could not get the pretrained weights of {source}: {first_line(error)}. Check the "
+            "network, or give a file of weights."
+        ) from error

@@ -1,0 +1,90 @@
+"""Which channels a ratio removes: how many from each layer, and the weakest by L1 norm."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from pareflow.prune.coupling import FIXED, Channels, Coupling
+
+Mask = NDArray[np.bool_]  # by channel
+
+
+def target_width(width: int, ratio: float, min_channels: int) -> int:
+    return max(math.floor(width * (1 - ratio) + 0.5), min(width, min_channels))
+
+
+def l1_norms(coupling: Coupling, tensors: Mapping[str, torch.Tensor]) -> NDArray[np.float64]:
+    """For each channel, the summed L1 norm of all the filters that write to it."""
+    norms = np.zeros(coupling.count)
+    for name in coupling.filters:
+        filters = tensors[name].detach().double().abs().flatten(1).sum(dim=1)
+        np.add.at(norms, coupling.tensors[name][0], filters.numpy())
+    return norms
+
+
+def choose_removed(
+    coupling: Coupling, importance: NDArray[np.float64], ratio: float, min_channels: int
+) -> Mask:
+    layers = [coupling.tensors[n][0] for n in coupling.filters if n not in coupling.depthwise]
+    cells = _interchangeable(layers, coupling.even_groups)
+    removed = np.zeros(coupling.count, bool)
+    if cells:
+        counts = _counts_to_keep(cells, layers, coupling, ratio, min_channels)
+        for cell, count in zip(cells, counts, strict=True):
+            removed[cell[np.argsort(-importance[cell], kind="stable")[count:]]] = True
+    return removed
+
+
+def _interchangeable(layers: list[Channels], even_groups: list[Channels]) -> list[Channels]:
+    """The removable channels, in cells that lie in the same layers and the same groups."""
+    places: dict[int, list[int]] = defaultdict(list)
+    for index, channels in enumerate([*layers, *(row for rows in even_groups for row in rows)]):
+        for channel in channels.tolist():
+            places[channel].append(index)
+    cells = defaultdict(list)
+    for channel, place in places.items():
+        if channel != FIXED and place[0] < len(layers):
+            cells[tuple(place)].append(channel)
+    return [np.array(cell) for cell in cells.values()]
+
+
+def _counts_to_keep(
+    cells: list[Channels], layers: list[Channels], coupling: Coupling, ratio: float, least: int
+) -> list[int]:
+    """Bring each layer as near to its target as equal groups allow.
+
+    Rounding each cell by itself fails where a concatenation feeds a grouped convolution, so this
+    is a small integer program. Its unknowns are the number removed from each cell, then how far
+    each layer ends above and below its target.
+    """
+    cell_of = np.full(coupling.count, len(cells))
+    for index, cell in enumerate(cells):
+        cell_of[cell] = index
+    sizes = np.array([len(cell) for cell in cells])
+
+    def loss(channels: Channels) -> NDArray[np.float64]:
+        """How many of these positions go with one channel of each cell."""
+        return np.asarray(np.bincount(cell_of[channels], minlength=len(cells) + 1)[:-1] / sizes)
+
+    widths = np.array([len(layer) for layer in layers])
+    targets = np.array([target_width(width, ratio, least) for width in widths])
+    slack = np.eye(len(layers))
+    distance = np.hstack([np.array([loss(layer) for layer in layers]), slack, -slack])
+    constraints = [LinearConstraint(distance, widths - targets, widths - targets)]
+    uneven = [loss(row) - loss(rows[0]) for rows in coupling.even_groups for row in rows[1:]]
+    if uneven:
+        constraints.append(LinearConstraint(np.pad(uneven, [(0, 0), (0, 2 * len(layers))]), 0, 0))
+    solution = milp(
+        # Halfway between two widths, the wider one wins.
+        np.repeat([0, 1, 1.01], [len(cells), len(layers), len(layers)]),
+        constraints=constraints,
+        integrality=1,
+        bounds=Bounds(0, np.concatenate([sizes - 1, widths, targets - np.minimum(widths, least)])),
+        options={"mip_rel_gap": 0},
+    )
+    return [int(count) for count in sizes - solution.x[: len(cells)].round()]

@@ -1,0 +1,50 @@
+"""Cutting channels out of a module."""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import nn
+
+from pareflow.models.checkpoint import named_tensors
+from pareflow.prune.coupling import Coupling
+from pareflow.prune.selection import Mask
+
+
+def without_channels(module: nn.Module, coupling: Coupling, removed: Mask) -> nn.Module:
+    """A narrower copy of `module`."""
+    narrow = deepcopy(module)
+    tensors = named_tensors(narrow)
+    for name, axes in coupling.tensors.items():
+        data = tensors[name].data
+        for axis, channels in enumerate(axes):
+            if removed[channels].any():
+                data = data.index_select(axis, torch.from_numpy(np.flatnonzero(~removed[channels])))
+        if name in coupling.grouped_inputs:
+            kept = torch.from_numpy(~removed[coupling.grouped_inputs[name]])
+            groups = zip(data.chunk(len(kept)), kept, strict=True)
+            data = torch.cat([filters[:, inputs] for filters, inputs in groups])
+        tensors[name].data = data
+    for layer in narrow.modules():
+        _describe_new_shape(layer)
+    return narrow
+
+
+def _describe_new_shape(layer: nn.Module) -> None:
+    """Bring the attributes that `forward` and `repr` read into line with the tensors."""
+    weight = getattr(layer, "weight", None)
+    vector = getattr(layer, "running_mean", None) if weight is None else weight
+    if not isinstance(vector, torch.Tensor):
+        return
+    if isinstance(layer, nn.Conv1d | nn.Conv2d):
+        outputs, inputs_per_group = layer.weight.shape[:2]
+        if layer.groups == layer.in_channels > 1:
+            layer.groups = layer.groups * outputs // layer.out_channels
+        layer.in_channels, layer.out_channels = inputs_per_group * layer.groups, outputs
+    elif isinstance(layer, nn.Linear):
+        layer.out_features, layer.in_features = layer.weight.shape
+    elif hasattr(layer, "normalized_shape"):
+        vars(layer)["normalized_shape"] = tuple(vector.shape)
+    else:
+        for attribute in vars(layer).keys() & {"num_features", "num_channels", "num_parameters"}:
+            setattr(layer, attribute, vector.numel())
