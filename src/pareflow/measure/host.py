@@ -1,0 +1,73 @@
+"""The machine that a measurement belongs to."""
+
+import hashlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+import joblib
+
+# The features that decide which kernels run. Other flags come and go with the kernel's version.
+_VECTOR_FLAG = re.compile(r"s?sse|avx|amx|fma|f16c|asimd|sve|i8mm|bf16")
+_LIBRARIES = ("torch", "onnxruntime", "onnxruntime-gpu", "numpy")
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    machine: str  # tells apart machines that share a name
+    system: str
+    cpu: str
+    flags: list[str]
+    cores: int
+    gpus: list[str]
+    libraries: dict[str, str]
+
+
+def usable_cores() -> int:
+    """Physical cores, within this process's affinity and its container's quota."""
+    return int(joblib.cpu_count(only_physical_cores=True))
+
+
+@cache
+def describe_host() -> Host:
+    cpu = dict(re.findall(r"^(.+?)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE))
+    flags = (cpu.get("flags") or cpu.get("Features", "")).split()
+    libraries = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            libraries[library] = metadata.version(library)
+    return Host(
+        name=os.environ.get("PAREFLOW_HOST") or platform.node(),
+        # Hashed, as systemd asks: the id itself is confidential.
+        machine=hashlib.sha256(f"pareflow{_read('/etc/machine-id')}".encode()).hexdigest()[:12],
+        system=f"{platform.system()} {platform.machine()}",
+        cpu=cpu.get("model name") or platform.processor() or platform.machine(),
+        flags=sorted(filter(_VECTOR_FLAG.match, flags)),
+        cores=usable_cores(),
+        gpus=_gpus(),
+        libraries=libraries,
+    )
+
+
+def _read(system_file: str) -> str:
+    return Path(system_file).read_text() if Path(system_file).exists() else ""
+
+
+def _gpus() -> list[str]:
+    """Asks the driver's tool, which is far quicker than importing a CUDA library."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if shutil.which("nvidia-smi") is None or visible in ("", "-1"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    result = subprocess.run(query, capture_output=True, text=True)
+    gpus = result.stdout.strip().splitlines() if result.returncode == 0 else []
+    # CUDA and nvidia-smi number devices differently, so the choice matters only if they differ.
+    return [*gpus, f"visible: {visible}"] if visible and len(set(gpus)) > 1 else gpus

@@ -1,0 +1,133 @@
+"""Latency: measuring it for a set of models, and the raw samples with their host."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pareflow.formats import Format
+from pareflow.measure.host import Host, describe_host, usable_cores
+from pareflow.measure.interleave import time_interleaved
+from pareflow.measure.stopwatch import Stopwatch
+from pareflow.models.card import Card
+from pareflow.runtimes.catalogue import ModelFiles
+from pareflow.runtimes.runner import Arrays, Device, Runner
+
+logger = logging.getLogger(__name__)
+
+TIMINGS = "timings.json"
+STABLE_SPREAD = 0.1
+_FORMAT = Format("timings", 1)
+
+
+class Candidate(NamedTuple):
+    name: str
+    runner: Runner
+    inputs: Arrays
+
+
+@dataclass(frozen=True)
+class Timing:
+    name: str
+    runtime: str
+    precision: str
+    device: str
+    threads: int
+    batch: int
+    samples_ms: list[list[float]]  # rounds × calls
+
+    def percentile(self, rank: float) -> float:
+        return float(np.percentile(self.samples_ms, rank))
+
+    @property
+    def throughput(self) -> float:
+        """Photographs a second, over all the time spent, slow calls included."""
+        return 1000 * self.batch / float(np.mean(self.samples_ms))
+
+    @property
+    def stable(self) -> bool:
+        """Whether the middle half of the rounds' medians lies within a tenth of the median."""
+        low, high = np.percentile(np.median(self.samples_ms, axis=1), [25, 75])
+        return bool(high - low <= STABLE_SPREAD * self.percentile(50))
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Timings from one interleaved run. Only these can be compared with each other."""
+
+    host: Host
+    baseline: str  # the name that speed-ups are relative to
+    stopwatch_overhead_ms: float
+    timings: list[Timing]
+
+    def baseline_of(self, timing: Timing) -> Timing:
+        key = (self.baseline, timing.runtime, timing.batch)
+        return next(t for t in self.timings if (t.name, t.runtime, t.batch) == key)
+
+    def save(self, file: Path) -> None:
+        _FORMAT.write(file, asdict(self), indent=None)
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        content = _FORMAT.read(file)
+        timings = [Timing(**timing) for timing in content.pop("timings")]
+        return cls(host=Host(**content.pop("host")), timings=timings, **content)
+
+
+def measure_latency(candidates: Sequence[Candidate], baseline: str, seconds: float) -> Timings:
+    logger.info("timing %d cases in turn, for %g s each", len(candidates), seconds)
+    calls = [runner.prepare(inputs) for _, runner, inputs in candidates]
+    timings = [
+        Timing(
+            name=name,
+            runtime=runner.runtime,
+            precision=runner.precision,
+            device=runner.device,
+            threads=runner.threads,
+            batch=batch_size(inputs),
+            samples_ms=(samples * 1000).round(6).tolist(),
+        )
+        for (name, runner, inputs), samples in zip(
+            candidates, time_interleaved(calls, seconds), strict=True
+        )
+    ]
+    return Timings(describe_host(), baseline, Stopwatch().overhead * 1000, timings)
+
+
+def batch_size(inputs: Arrays) -> int:
+    return len(inputs[0]) if inputs and inputs[0].ndim else 1
+
+
+def time_models(
+    models: Mapping[str, ModelFiles],
+    baseline: str,
+    *,
+    runtimes: Sequence[str],
+    batch_sizes: Sequence[int],
+    threads: int | None,
+    device: Device,
+    seconds: float,
+) -> Timings:
+    """Time every model in every runtime at every batch size, on the same seeded inputs."""
+    shape = Card.of_checkpoint(models[baseline].checkpoint).preprocessing.shape
+    random = np.random.default_rng(0)
+    inputs = {size: [random.standard_normal((size, *shape), np.float32)] for size in batch_sizes}
+    with ExitStack() as opened:
+        runners = {
+            (runtime, name): opened.enter_context(
+                files.open(runtime, threads=threads or usable_cores(), device=device)
+            )
+            for runtime in runtimes
+            for name, files in models.items()
+        }
+        candidates = [
+            Candidate(name, runners[runtime, name], inputs[size])
+            for runtime in runtimes
+            for size in batch_sizes
+            for name in models
+        ]
+        return measure_latency(candidates, baseline, seconds)

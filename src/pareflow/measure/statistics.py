@@ -1,0 +1,70 @@
+"""95% intervals for speed-ups and for shares of photographs."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import optimize, stats
+
+CONFIDENCE = 0.95
+_Z = float(stats.norm.ppf((1 + CONFIDENCE) / 2))
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def speedup(baseline: ArrayLike, candidate: ArrayLike) -> Estimate:
+    """The ratio of median times, given rounds × calls of each, timed in the same rounds.
+
+    Calls within a round share the machine's mood, so the bootstrap resamples whole rounds, and
+    the same ones for both.
+    """
+    before, after = np.asarray(baseline), np.asarray(candidate)
+
+    def ratio(rounds: NDArray[Any]) -> float:
+        return float(np.median(before[rounds]) / np.median(after[rounds]))
+
+    rounds = np.arange(len(before))
+    resampled = stats.bootstrap(
+        (rounds,),
+        ratio,
+        n_resamples=1000,
+        confidence_level=CONFIDENCE,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    )
+    low, high = resampled.confidence_interval
+    return Estimate(ratio(rounds), float(low), float(high))
+
+
+def percentage(hits: NDArray[np.bool_]) -> Estimate:
+    """The share of true values, with Wilson's interval."""
+    low, high = stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(CONFIDENCE, "wilson")
+    return Estimate(100 * float(hits.mean()), 100 * float(low), 100 * float(high))
+
+
+def paired_change(before: NDArray[np.bool_], after: NDArray[np.bool_]) -> Estimate:
+    """The change in points between two scorings of the same photographs.
+
+    Tango's score interval: it uses the pairing, and stays honest when few photographs differ.
+    """
+    count, gained, lost = len(before), int((after & ~before).sum()), int((before & ~after).sum())
+    change = (gained - lost) / count
+
+    def excess(true_change: float) -> float:
+        # The likeliest chance of losing a photograph, were this the true change.
+        linear = (2 * count - gained + lost) * true_change - gained - lost
+        constant = lost * true_change * (1 - true_change)
+        losing = (math.sqrt(max(linear**2 + 8 * count * constant, 0)) - linear) / (4 * count)
+        variance = max(2 * losing + true_change * (1 - true_change), 0) / count
+        return abs(change - true_change) - _Z * math.sqrt(variance)
+
+    def bound(limit: int) -> float:
+        # Just off the estimate, where the variance can be zero.
+        return limit if change == limit else optimize.brentq(excess, change + limit * 1e-9, limit)
+
+    return Estimate(100 * change, 100 * bound(-1), 100 * bound(1))

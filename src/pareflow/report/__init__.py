@@ -1,0 +1,1 @@
+"""From measurements to `results.csv`, `metrics.json` and `index.html`."""

@@ -1,0 +1,95 @@
+"""The results as files for other programs: spreadsheets, `dvc exp show` and `dvc plots`."""
+
+import csv
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pareflow.measure.statistics import Estimate
+from pareflow.report.results import Results, Row
+
+MAX_METRICS = 16  # so that `dvc exp show` fits a terminal
+
+
+def write_results_csv(results: Results, file: Path) -> None:
+    _write_csv(file, [_columns(row, results) for row in results.rows])
+
+
+def write_frontier_csv(results: Results, file: Path) -> None:
+    points = [
+        {
+            "variant": row.timing.name,
+            "latency_ms": round(row.timing.percentile(50), 4),
+            "accuracy": round(row.accuracy.value, 2),
+        }
+        for row in results.headline()
+    ]
+    _write_csv(file, points)
+
+
+def write_metrics(results: Results, file: Path) -> None:
+    """The host, then as many measures per variant as fit, the most telling first."""
+    rows = results.headline()[: (MAX_METRICS - 1) // 2]
+    room = (MAX_METRICS - 1) // len(rows)
+    metrics: dict[str, Any] = {"host": results.timings.host.name}
+    for row in rows:
+        measures = {
+            "speedup": round(row.speedup.value, 2),
+            **({"top1": round(row.top1.value.value, 2)} if row.top1 else {}),
+            "agreement": round(row.agreement.value, 2),
+            "latency_ms": float(f"{row.timing.percentile(50):.4g}"),
+        }
+        # A variant may itself be called `host`.
+        name = "host_" if row.timing.name == "host" else row.timing.name
+        metrics[name] = dict(list(measures.items())[:room])
+    file.write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+
+
+def _columns(row: Row, results: Results) -> dict[str, object]:
+    timing = row.timing
+    return {
+        "variant": timing.name,
+        "runtime": timing.runtime,
+        "precision": timing.precision,
+        "batch": timing.batch,
+        "status": "ok",
+        "latency_ms": round(timing.percentile(50), 4),
+        "p90_ms": round(timing.percentile(90), 4),
+        "p99_ms": round(timing.percentile(99), 4),
+        "throughput": round(timing.throughput, 2),
+        **_with_interval("speedup", row.speedup, digits=3),
+        "stable": str(timing.stable).lower(),
+        "samples": sum(map(len, timing.samples_ms)),
+        **_with_interval("top1", row.top1.value if row.top1 else None),
+        **_with_interval("top1_change", row.top1.change if row.top1 else None),
+        **_with_interval("top5", row.top5.value if row.top5 else None),
+        **_with_interval("top5_change", row.top5.change if row.top5 else None),
+        **_with_interval("agreement", row.agreement),
+        "photographs": len(results.evaluation),
+        "macs": row.cost.macs,
+        "params": row.cost.params,
+        "size_bytes": row.size_bytes,
+        "file": row.file,
+        "device": timing.device,
+        "threads": timing.threads,
+        "host": results.timings.host.name,
+    }
+
+
+def _with_interval(name: str, estimate: Estimate | None, digits: int = 2) -> dict[str, object]:
+    values = [round(value, digits) for value in estimate] if estimate else [None] * 3
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+
+
+def _write_csv(file: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        writer = csv.writer(stream, lineterminator="\n")
+        writer.writerow(rows[0])
+        writer.writerows(map(_inert, row.values()) for row in rows)
+
+
+def _inert(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,98 @@
+"""ONNX Runtime."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from pareflow.errors import PareflowError, did_you_mean, first_line
+from pareflow.runtimes.runner import Arrays, Device, Runner
+
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+
+
+class OnnxRuntimeRunner(Runner):
+    runtime = "onnxruntime"
+
+    def __init__(self, file: Path, *, threads: int, device: Device = "auto") -> None:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+        options.log_severity_level = 4  # errors reach the user as exceptions
+        use_cuda = device != "cpu" and _CUDA in onnxruntime.get_available_providers()
+        if use_cuda:
+            onnxruntime.preload_dlls()  # finds the CUDA libraries that came with torch
+        try:
+            self._session = onnxruntime.InferenceSession(
+                file, options, providers=[_CUDA, _CPU] if use_cuda else [_CPU]
+            )
+        except Exception as error:  # its exceptions share no other base
+            raise PareflowError(f"ONNX Runtime cannot load {file}: {first_line(error)}.") from error
+        self._session.disable_fallback()  # or a CUDA error would rerun on the CPU, unannounced
+        # Asked of the session, which drops a provider that fails to start.
+        self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
+        if device == "cuda" and self.device != "cuda":
+            raise PareflowError(
+                "ONNX Runtime cannot use a GPU here. Install onnxruntime-gpu in place of "
+                "onnxruntime, or choose the device `auto`."
+            )
+        self.threads, self._file = threads, file
+        self._bound: list[object] = []  # a binding does not keep its inputs' memory alive
+        self._names = [declared.name for declared in self._session.get_inputs()]
+
+    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+        try:
+            return list(self._session.run(None, dict(zip(self._names, inputs, strict=True))))
+        except Exception as error:
+            raise PareflowError(
+                f"ONNX Runtime cannot run {self._file}: {first_line(error)}."
+            ) from error
+
+    def prepare(self, inputs: Arrays) -> Callable[[], object]:
+        self.run(inputs)  # for its error message
+        binding = self._session.io_binding()
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(x, self.device) for x in inputs]
+        for name, value in zip(self._names, values, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        for output in self._session.get_outputs():
+            binding.bind_output(output.name, self.device)  # allocated by the first run, then reused
+        self._bound += values
+        return partial(self._session.run_with_iobinding, binding)
+
+    def close(self) -> None:
+        del self._session, self._bound
+
+    def random_inputs(
+        self, batch: int | None, shapes: Mapping[str, Sequence[int]]
+    ) -> list[NDArray[Any]]:
+        """Seeded inputs of the declared types. `shapes` settles free dimensions after the first."""
+        for name in shapes.keys() - self._names:
+            raise PareflowError(
+                f"{self._file} has no input '{name}'.{did_you_mean(name, self._names)}"
+            )
+        random = np.random.default_rng(0)
+        inputs = []
+        for declared in self._session.get_inputs():
+            shape = list(shapes.get(declared.name, declared.shape))
+            if shape and (batch or not isinstance(shape[0], int)):
+                shape[0] = batch or 1
+            if not all(isinstance(size, int) for size in shape):
+                raise PareflowError(
+                    f"Input '{declared.name}' of {self._file} has the free shape {declared.shape}. "
+                    f"Give one, such as --shape {declared.name}=1x3x224x224."
+                )
+            kind = declared.type.removeprefix("tensor(").removesuffix(")")
+            if (dtype := np.sctypeDict.get(_NUMPY_NAMES.get(kind, kind))) is None:
+                raise PareflowError(f"Cannot make up an input of type {declared.type}.")
+            # Whole numbers are often indices or masks, for which 1 is safe.
+            is_float = issubclass(dtype, np.floating)
+            inputs.append(
+                (random.standard_normal(shape) if is_float else np.ones(shape)).astype(dtype)
+            )
+        return inputs
