@@ -1,0 +1,122 @@
+# The one definition of the graph: the Snakefile reads it too.
+vars:
+  # src/ comes first so that a queued experiment runs its own copy of the code.
+  # -P keeps the scripts' names (model, data) from hiding a user's modules.
+  - python: env PYTHONPATH="src:$PYTHONPATH" python -P
+
+stages:
+  probe:
+    desc: Validate params.yaml, and fingerprint the host, the code and the user's files.
+    cmd: ${python} workflow/scripts/probe.py
+    always_changed: true
+    outs:
+      - artifacts/probe: {cache: false}
+
+  model:
+    desc: Load the pretrained model and store it as a checkpoint.
+    cmd: ${python} workflow/scripts/model.py
+    params: [model]
+    deps: [artifacts/probe/model.json]
+    outs: [artifacts/model]
+
+  data:
+    desc: Draw the calibration and evaluation photographs, and crop them for the model.
+    cmd: ${python} workflow/scripts/data.py
+    params: [data]
+    deps: [artifacts/probe/data.json, artifacts/model/model.json]
+    outs: [artifacts/data]
+
+  original:
+    desc: Export the unpruned model, the baseline of every speed-up.
+    cmd: ${python} workflow/scripts/original.py
+    deps: [artifacts/probe/original.json, artifacts/model]
+    outs: [artifacts/original]
+
+  reference:
+    desc: Record what the unpruned model predicts.
+    cmd: ${python} workflow/scripts/reference.py
+    params: [measure]
+    deps:
+      - artifacts/probe/reference.json
+      - artifacts/probe/host.json
+      - artifacts/data/evaluation
+      - artifacts/model
+      - artifacts/original
+    outs: [artifacts/reference]
+
+  prune:
+    foreach: ${prune.variants}
+    do:
+      desc: Remove channels.
+      cmd: ${python} workflow/scripts/prune.py '${key}'
+      params:
+        - prune.min_channels
+        - prune.variants.${key}
+      deps: [artifacts/probe/prune.json, artifacts/model]
+      outs:
+        - artifacts/prune/${key}
+
+  export:
+    foreach: ${prune.variants}
+    do:
+      desc: Export to ONNX and check the result against PyTorch.
+      cmd: ${python} workflow/scripts/export.py '${key}'
+      deps:
+        - artifacts/probe/export.json
+        - artifacts/prune/${key}
+      outs:
+        - artifacts/export/${key}
+
+  accuracy:
+    foreach: ${prune.variants}
+    do:
+      desc: Record what the variant predicts in each runtime.
+      cmd: ${python} workflow/scripts/accuracy.py '${key}'
+      params: [measure]
+      deps:
+        - artifacts/probe/accuracy.json
+        - artifacts/probe/host.json
+        - artifacts/data/evaluation
+        - artifacts/prune/${key}
+        - artifacts/export/${key}
+      outs:
+        - artifacts/accuracy/${key}
+
+  latency:
+    desc: Time all variants, interleaved, with the machine to itself.
+    cmd: ${python} workflow/scripts/latency.py
+    meta: {exclusive: true}
+    params: [latency, measure, prune.variants]
+    deps:
+      - artifacts/probe/latency.json
+      - artifacts/probe/host.json
+      - artifacts/model
+      - artifacts/original
+      - artifacts/prune
+      - artifacts/export
+    outs: [artifacts/latency]
+
+  report:
+    desc: Write results.csv, metrics.json and index.html.
+    cmd: ${python} workflow/scripts/report.py
+    deps:
+      - artifacts/probe/report.json
+      - artifacts/data/evaluation
+      - artifacts/model
+      - artifacts/original
+      - artifacts/reference
+      - artifacts/prune
+      - artifacts/export
+      - artifacts/accuracy
+      - artifacts/latency
+    outs: [reports]
+
+metrics:
+  - reports/metrics.json
+
+plots:
+  - reports/frontier.csv:
+      template: scatter
+      title: Accuracy against latency
+      x: latency_ms
+      y: accuracy

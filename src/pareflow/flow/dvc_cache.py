@@ -1,0 +1,55 @@
+"""Snakemake's use of DVC's cache, so that neither tool redoes the other's work."""
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dvc.exceptions import DvcException
+from dvc.repo import Repo, lock_repo
+from dvc.stage.cache import RunCacheNotFoundError
+
+from pareflow.errors import PareflowError
+from pareflow.flow.digests import Digests
+from pareflow.flow.graph import PROBE, Graph
+from pareflow.flow.receipts import stale_stages, why_stale
+
+logger = logging.getLogger(__name__)
+
+
+def restore_built_stages(graph: Graph, wanted: Collection[str]) -> None:
+    """Check out each wanted stage that DVC has seen built from the same inputs."""
+    digests = Digests()
+    unready: set[str] = set()
+    with _repository() as repo:
+        tracked = {stage.addressing: stage for stage in repo.index.stages}
+        for stage in graph.in_order():
+            if any(other.name in unready for other in graph.upstream(stage)):
+                unready.add(stage.name)
+            elif why_stale(stage, graph, digests):
+                if stage.name in wanted:
+                    with suppress(RunCacheNotFoundError):
+                        tracked[stage.name].remove_outs(force=True)
+                        repo.stage_cache.restore(tracked[stage.name])
+                if why_stale(stage, graph, digests):
+                    unready.add(stage.name)
+                else:
+                    logger.info("restored %s from DVC's cache", stage.output)
+
+
+def commit_fresh_stages(graph: Graph) -> None:
+    """`dvc commit --force`, but never of a stale stage, which DVC would then take as done."""
+    stale = stale_stages(graph, Digests())
+    with _repository() as repo:
+        for name in [PROBE, *(name for name in graph.stages if name not in stale)]:
+            repo.commit(name, force=True, relink=False)
+
+
+@contextmanager
+def _repository() -> Iterator[Repo]:
+    logging.getLogger("dvc").setLevel(logging.WARNING)  # or it says a line for every stage
+    try:
+        with Repo(str(Path.cwd())) as repo, lock_repo(repo):
+            yield repo
+    except DvcException as error:
+        raise PareflowError(f"DVC cannot record this run: {error}") from error

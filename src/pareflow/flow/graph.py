@@ -1,0 +1,93 @@
+"""The stages of `dvc.yaml`, resolved by DVC's own templating."""
+
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self
+
+from dvc.exceptions import DvcException
+from dvc.fs import localfs
+from dvc.parsing import DataResolver
+
+from pareflow.errors import PareflowError
+from pareflow.flow.settings import PARAMS_FILE, Settings, read_settings, read_yaml
+
+GRAPH_FILE = Path("dvc.yaml")
+SCRIPTS = Path("workflow/scripts")
+ARTIFACTS = Path("artifacts")
+STATE = Path(".pareflow")  # untracked, and safe to delete between runs
+PROBE = "probe"
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str  # `prune@half`
+    command: str
+    params: dict[str, Any]  # the declared keys, with their values as written
+    deps: tuple[Path, ...]
+    output: Path
+    exclusive: bool
+
+    @property
+    def step(self) -> str:
+        return self.name.partition("@")[0]
+
+    @property
+    def variant(self) -> str:
+        return self.name.partition("@")[2]
+
+    def feeds(self, dep: Path) -> bool:
+        """Whether `dep` is this stage's output, a part of it, or a folder that holds it."""
+        return dep.is_relative_to(self.output) or self.output.is_relative_to(dep)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The workspace in the current folder: its settings, and every stage but the probe."""
+
+    settings: Settings
+    stages: dict[str, Stage]
+
+    @classmethod
+    def load(cls) -> Self:
+        settings = read_settings()
+        # The resolver needs no more of a repository than this, and opening one is slow.
+        repository: Any = SimpleNamespace(fs=localfs, config={})
+        try:
+            resolved = DataResolver(repository, "", read_yaml(GRAPH_FILE)).resolve()["stages"]
+        except DvcException as error:
+            raise PareflowError(f"{GRAPH_FILE} is not valid: {error}") from None
+        stages = [_stage(name, body, settings) for name, body in resolved.items() if name != PROBE]
+        return cls(settings, {stage.name: stage for stage in stages})
+
+    def upstream(self, stage: Stage) -> list[Stage]:
+        return [other for other in self.stages.values() if any(map(other.feeds, stage.deps))]
+
+    def in_order(self) -> list[Stage]:
+        """Each stage after those that it depends on."""
+        edges = {name: [s.name for s in self.upstream(s)] for name, s in self.stages.items()}
+        return [self.stages[name] for name in TopologicalSorter(edges).static_order()]
+
+
+def _stage(name: str, body: dict[str, Any], settings: Settings) -> Stage:
+    outs = body.get("outs", [])
+    if len(outs) != 1 or not isinstance(outs[0], str):
+        raise PareflowError(f"{GRAPH_FILE}: stage {name} must have one cached folder in `outs`.")
+    params = {}
+    for key in body.get("params", []):
+        try:
+            params[key] = settings.lookup(key)
+        except KeyError:
+            raise PareflowError(
+                f"{PARAMS_FILE} has no `{key}`, which DVC needs because stage {name} declares it. "
+                "Put it back; a section may be just `{}`."
+            ) from None
+    return Stage(
+        name=name,
+        command=body["cmd"],
+        params=params,
+        deps=tuple(map(Path, body.get("deps", []))),
+        output=Path(outs[0]),
+        exclusive=body.get("meta", {}).get("exclusive", False),
+    )

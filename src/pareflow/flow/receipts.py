@@ -1,0 +1,90 @@
+"""`step.json`: what a folder was built from and what it holds. Freshness is judged by it alone."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pareflow.errors import PareflowError, some_of
+from pareflow.flow.digests import Digests, combined
+from pareflow.flow.graph import Graph, Stage
+from pareflow.formats import Format
+
+RECEIPT = "step.json"
+_FORMAT = Format("receipt", 1)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that a stage's output may depend on."""
+
+    command: str
+    params: dict[str, Any]
+    inputs: dict[str, str]
+
+    @classmethod
+    def current(cls, stage: Stage, graph: Graph, digests: Digests) -> Self:
+        inputs = {}
+        for dep in stage.deps:
+            # Going by the graph, not by what is on disk, leaves out removed variants' folders.
+            within = [s.output for s in graph.stages.values() if s.output.is_relative_to(dep)]
+            for path in within or [dep]:
+                inputs[path.as_posix()] = (
+                    digests(path) if path.is_file() else combined(digests.of_folder(path))
+                )
+        return cls(stage.command, stage.params, inputs)
+
+    def differences(self, other: Self) -> list[str]:
+        mine, theirs = ({"the command": r.command, **r.params, **r.inputs} for r in (self, other))
+        return [key for key in {**mine, **theirs} if mine.get(key) != theirs.get(key)]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Holds no time or duration, so that the same work gives the same bytes."""
+
+    stage: str
+    recipe: Recipe
+    outputs: dict[str, str]
+    status: str  # `ok` or `skipped`
+    reason: str
+
+    def write(self, folder: Path) -> None:
+        _FORMAT.write(folder / RECEIPT, asdict(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """None where there is no whole receipt."""
+        try:
+            content = _FORMAT.read(folder / RECEIPT)
+            return cls(recipe=Recipe(**content.pop("recipe")), **content)
+        except (PareflowError, KeyError, TypeError):
+            return None
+
+    def damaged_files(self, folder: Path, digests: Digests) -> list[str]:
+        return [
+            name
+            for name, digest in self.outputs.items()
+            if not (folder / name).is_file() or digests(folder / name) != digest
+        ]
+
+
+def why_stale(stage: Stage, graph: Graph, digests: Digests) -> str | None:
+    """Why the stage must run, given its inputs as they are on disk. None if it need not."""
+    receipt = Receipt.read(stage.output)
+    if receipt is None:
+        return "not built yet"
+    if damaged := receipt.damaged_files(stage.output, digests):
+        return f"{some_of(damaged)} is damaged"
+    if changed := Recipe.current(stage, graph, digests).differences(receipt.recipe):
+        return f"{some_of(changed)} changed"
+    return None
+
+
+def stale_stages(graph: Graph, digests: Digests) -> dict[str, str]:
+    """Every stage that is stale or follows a stale one, with the reason."""
+    reasons: dict[str, str] = {}
+    for stage in graph.in_order():
+        waiting = [other.name for other in graph.upstream(stage) if other.name in reasons]
+        if reason := f"follows {some_of(waiting)}" if waiting else why_stale(stage, graph, digests):
+            reasons[stage.name] = reason
+    return reasons

@@ -1,0 +1,83 @@
+"""The Snakefile's helper. Receipts decide what is stale; Snakemake only schedules it.
+
+Each rule's output is an empty stamp, which exists when its stage is fresh. If the receipt were
+the output, Snakemake would judge by file times, which say nothing once DVC has restored a folder.
+"""
+
+import os
+import shutil
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from pareflow.console import console
+from pareflow.flow.digests import Digests
+from pareflow.flow.dvc_cache import commit_fresh_stages, restore_built_stages
+from pareflow.flow.graph import STATE, Graph, Stage
+from pareflow.flow.locks import lock
+from pareflow.flow.probe import clear_away, probe
+from pareflow.flow.receipts import RECEIPT, stale_stages
+
+_STAMPS = STATE / "fresh"
+
+
+class Schedule:
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
+        self._held = ExitStack()
+        self.reasons: dict[str, str] = {}
+        # Steps say `python`, which must be this one even if its environment is not activated.
+        os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        with console("pareflow"):
+            self.graph = Graph.load()
+            if workflow.is_main_process:
+                other = "the other Snakemake run in this workspace"
+                self._held.enter_context(lock(STATE / "snakemake.lock", holder=other, wait=False))
+                # These outlive `kill -9` and know nothing of DVC's runs. Our lock replaces them.
+                for records in ("locks", "incomplete", "metadata"):
+                    shutil.rmtree(Path(".snakemake", records), ignore_errors=True)
+                self._stamp_fresh_stages()
+
+    def stamp(self, stage: Stage) -> str:
+        return str(_STAMPS / stage.name)
+
+    def inputs(self, stage: Stage) -> list[str]:
+        return [self.stamp(other) for other in self.graph.upstream(stage)]
+
+    def targets(self) -> dict[str, list[str]]:
+        """The stamps behind `reports/`, and behind any other output named on the command line."""
+        stages = self.graph.stages
+        # Snakemake would take any existing file with no rule as up to date. It tells a Snakefile
+        # nothing of the targets, hence argv.
+        paths = [word for word in sys.argv[1:] if word and word not in stages]
+        stamps = {
+            path: [self.stamp(s) for s in stages.values() if s.feeds(Path(os.path.relpath(path)))]
+            for path in ["reports/", *paths]
+        }
+        return {path: behind for path, behind in stamps.items() if behind}
+
+    def start(self) -> None:
+        with console("pareflow"):
+            clear_away(self.graph, Digests())
+            due = {job.rule.name for job in self._workflow.dag.needrun_jobs()}
+            forced = {rule.name for rule in self._workflow.dag.forcerules} & due
+            for name in forced & self.graph.stages.keys():
+                (self.graph.stages[name].output / RECEIPT).unlink(missing_ok=True)
+            restore_built_stages(self.graph, due - forced)
+
+    def finish(self) -> None:
+        # Loaded again, as DVC records the parameters as they are now.
+        with console("pareflow"):
+            commit_fresh_stages(Graph.load())
+
+    def _stamp_fresh_stages(self) -> None:
+        digests = Digests()
+        probe(self.graph, digests)
+        self.reasons = stale_stages(self.graph, digests)
+        digests.save()
+        shutil.rmtree(_STAMPS, ignore_errors=True)
+        _STAMPS.mkdir(parents=True)
+        for stage in self.graph.in_order():
+            if stage.name not in self.reasons:
+                Path(self.stamp(stage)).touch()

@@ -1,0 +1,145 @@
+"""What a script in `workflow/scripts/` is given, and how its output comes to count as done."""
+
+import logging
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from pareflow.console import console
+from pareflow.errors import PareflowError, did_you_mean, some_of
+from pareflow.flow.digests import Digests
+from pareflow.flow.graph import STATE, Graph, Stage
+from pareflow.flow.locks import host_lock, lock
+from pareflow.flow.probe import make_user_modules_importable, require_current_findings
+from pareflow.flow.receipts import Receipt, Recipe, why_stale
+from pareflow.params import Params
+
+logger = logging.getLogger(__name__)
+
+
+class Skip(Exception):  # noqa: N818 - not an error
+    """Raise in a step that cannot run here. The reason goes into its receipt."""
+
+
+@dataclass(frozen=True)
+class Step:
+    variant: str  # empty outside a `foreach`
+    params: Params  # only the keys that the stage declares can be read
+    output: Path  # an empty folder, moved into place if the step succeeds
+    digest: Callable[[Path], str]
+    _upstream: list[Stage]
+
+    @property
+    def threads(self) -> int | None:
+        """Snakemake's allowance for this step, or None where it may use the whole host."""
+        allowance = os.environ.get("OMP_NUM_THREADS", "")
+        return int(allowance) if allowance.isdecimal() else None
+
+    def inputs(self, step: str) -> dict[str, Path]:
+        """The folders of an earlier step that this stage depends on, by variant."""
+        folders = {stage.variant: stage.output for stage in self._upstream if stage.step == step}
+        if not folders:
+            raise PareflowError(
+                f"The script reads from `{step}`. Add that to its deps in dvc.yaml."
+            )
+        return folders
+
+    def input(self, step: str) -> Path:
+        """The one folder of an earlier step. If that step was skipped, so is this one."""
+        (folder,) = self.inputs(step).values()
+        if (receipt := Receipt.read(folder)) and receipt.status == "skipped":
+            raise Skip(receipt.reason)
+        return folder
+
+
+def run_step(work: Callable[[Step], None]) -> None:
+    """Run `work` as the stage named by the script, and by its argument if it has one."""
+    name = "@".join([Path(sys.argv[0]).stem, *sys.argv[1:]])
+    with console(name):
+        make_user_modules_importable()
+        graph = Graph.load()
+        if name not in graph.stages:
+            raise PareflowError(f"dvc.yaml has no such stage.{did_you_mean(name, graph.stages)}")
+        stage = graph.stages[name]
+        with (
+            lock(STATE / "locks" / name, holder="an earlier run of this step"),
+            host_lock(exclusive=stage.exclusive),
+        ):
+            _build(stage, graph, work)
+
+
+def _build(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
+    digests = Digests()
+    require_current_findings(stage, graph, digests)
+    _require_whole_inputs(stage, graph, digests)
+    if why_stale(stage, graph, digests) is None:
+        logger.info("up to date")
+        return
+
+    recipe = Recipe.current(stage, graph, digests)
+    draft = STATE / "drafts" / stage.name
+    shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
+    draft.mkdir(parents=True)
+    params = cast(Params, _Declared(graph.settings.params, stage.params))
+    started, status, reason = time.monotonic(), "ok", ""
+    try:
+        try:
+            work(Step(stage.variant, params, draft, digests, graph.upstream(stage)))
+        except Skip as skip:
+            status, reason = "skipped", str(skip)
+        _require_same_recipe(stage, recipe, digests)
+        Receipt(stage.name, recipe, digests.of_folder(draft), status, reason).write(draft)
+        _replace(stage.output, draft)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    if reason:
+        logger.warning("skipped: %s", reason)
+    else:
+        logger.info("built %s in %.1f s", stage.output, time.monotonic() - started)
+
+
+def _require_whole_inputs(stage: Stage, graph: Graph, digests: Digests) -> None:
+    for other in graph.upstream(stage):
+        receipt = Receipt.read(other.output)
+        if receipt is None or receipt.damaged_files(other.output, digests):
+            raise PareflowError(
+                f"{other.output} is missing or damaged. Rebuild it with `snakemake --cores 4` or "
+                f"`dvc repro --force --single-item '{other.name}'`."
+            )
+
+
+def _require_same_recipe(stage: Stage, recipe: Recipe, digests: Digests) -> None:
+    # DVC records params and deps after the command ends, and would file this output under them.
+    graph = Graph.load()
+    now = Recipe.current(graph.stages.get(stage.name, stage), graph, digests)
+    if changed := now.differences(recipe):
+        raise PareflowError(f"{some_of(changed)} changed while the step ran. Run it again.")
+
+
+def _replace(output: Path, draft: Path) -> None:
+    # A kill between these lines leaves files that fail their receipt, or none.
+    if output.exists():
+        shutil.rmtree(output)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(draft, output)
+
+
+class _Declared:
+    """A view of the parameters that refuses what the stage does not declare in `dvc.yaml`."""
+
+    def __init__(self, section: Any, declared: Collection[str], prefix: str = "") -> None:
+        self._section, self._declared, self._prefix = section, declared, prefix
+
+    def __getattr__(self, name: str) -> Any:
+        key, section = self._prefix + name, self._section
+        if key in self._declared or any(d.startswith(f"{key}.") for d in self._declared):
+            value = section[name] if isinstance(section, dict) else getattr(section, name)
+            return value if key in self._declared else _Declared(value, self._declared, f"{key}.")
+        raise PareflowError(f"The script reads `{key}`. Add that to its params in dvc.yaml.")
+
+    __getitem__ = __getattr__

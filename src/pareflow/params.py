@@ -1,0 +1,184 @@
+"""What `params.yaml` may hold."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+
+from pareflow.errors import did_you_mean
+
+ORIGINAL = "original"
+BUILT_IN_PHOTOGRAPHS = ("sample", "imagenette")
+
+T = TypeVar("T")
+
+
+def locate(path: str) -> Path:
+    """Where a path in `params.yaml` points.
+
+    A queued experiment runs in a copy of the workspace that lacks whatever git does not track.
+    DVC_ROOT then names the real workspace.
+    """
+    here = Path(path).expanduser()
+    return here if here.exists() else Path(os.environ.get("DVC_ROOT", ".")) / here
+
+
+def _distinct(values: list[T]) -> list[T]:
+    if len(set(values)) < len(values):
+        raise ValueError(f"lists a value twice. Use {list(dict.fromkeys(values))}.")
+    return values
+
+
+def _neighbours(path: str) -> list[str]:
+    parent = Path(path).parent
+    return [str(parent / entry.name) for entry in locate(str(parent)).glob("*")]
+
+
+def _file(path: str) -> str:
+    if not locate(path).is_file():
+        raise ValueError(f"there is no file '{path}'.{did_you_mean(path, _neighbours(path))}")
+    return path
+
+
+def _photographs(source: str) -> str:
+    if source not in BUILT_IN_PHOTOGRAPHS and not (source and locate(source).is_dir()):
+        hint = did_you_mean(source, [*BUILT_IN_PHOTOGRAPHS, *_neighbours(source)])
+        raise ValueError(f"'{source}' is not sample, imagenette or a folder.{hint}")
+    return source
+
+
+def _source(source: str) -> str:
+    if not re.fullmatch(r"(timm|torchvision):\S+|\w+(\.\w+)*:\w+", source):
+        raise ValueError(
+            f"'{source}' is not timm:NAME, torchvision:NAME or package.module:function."
+            + (f" Did you mean 'timm:{source}'?" if re.fullmatch(r"[\w.]+", source) else "")
+        )
+    return source
+
+
+def _variant_name(name: str) -> str:
+    # The name becomes a folder, a DVC stage, a dotted parameter key and a word in a command.
+    if not re.fullmatch(r"\w([\w -]{0,62}\w)?", name):
+        usable = re.sub(r"[^\w -]", "_", name)[:64].strip(" -") or "variant"
+        raise ValueError(
+            "a name has up to 64 letters, digits and underscores, with spaces or hyphens between "
+            f"them. Use '{usable}'."
+        )
+    return name
+
+
+def _on_unit_scale(values: list[float]) -> list[float]:
+    if max(values) > 1:
+        raise ValueError(f"is on the 0–1 scale. Use {[round(v / 255, 5) for v in values]}.")
+    return values
+
+
+Count = Annotated[int, Field(ge=1)]
+Side = Annotated[int, Field(ge=1, le=8192)]
+Size = Side | Annotated[list[Side], Field(min_length=2, max_length=2)]
+PerChannel = (Field(min_length=1, max_length=3), AfterValidator(_on_unit_scale))
+File = Annotated[str, AfterValidator(_file)]
+Photographs = Annotated[str, AfterValidator(_photographs)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    def user_files(self) -> dict[str, Path]:
+        """The files and folders that this section names, by key. Their content is an input."""
+        return {}
+
+    def user_modules(self) -> list[str]:
+        """The Python modules that this section names. Their code is an input."""
+        return []
+
+
+class PreprocessingParams(Section):
+    resize: Size | None = None
+    crop: Size | None = None
+    interpolation: Literal["bilinear", "bicubic"] | None = None
+    mean: Annotated[list[Annotated[float, Field(ge=0)]], *PerChannel] | None = None
+    std: Annotated[list[Annotated[float, Field(gt=0)]], *PerChannel] | None = None
+    channels: Literal["rgb", "bgr", "grey"] | None = None
+
+
+class ModelParams(Section):
+    source: Annotated[str, AfterValidator(_source)]
+    weights: File | None = None
+    preprocessing: PreprocessingParams = PreprocessingParams()
+
+    def user_files(self) -> dict[str, Path]:
+        return {"weights": locate(self.weights)} if self.weights else {}
+
+    def user_modules(self) -> list[str]:
+        module = self.source.partition(":")[0]
+        return [] if module in ("timm", "torchvision") else [module]
+
+
+class ArchiveParams(Section):
+    url: Annotated[str, Field(pattern=r"^https?://")]
+    checksum: Annotated[str, Field(pattern=r"^(md5:[0-9a-f]{32}|sha256:[0-9a-f]{64})$")]
+
+
+class DataParams(Section):
+    calibration: Photographs = "sample"
+    evaluation: Photographs = "sample"
+    calibration_images: Count = 256
+    evaluation_images: Count = 2000
+    classes: File | None = None
+    seed: Annotated[int, Field(ge=0)] = 0
+    imagenette: ArchiveParams | None = None
+
+    def user_files(self) -> dict[str, Path]:
+        sources = {"calibration": self.calibration, "evaluation": self.evaluation}
+        paths = {key: path for key, path in sources.items() if path not in BUILT_IN_PHOTOGRAPHS}
+        if self.classes:
+            paths["classes"] = self.classes
+        return {key: locate(path) for key, path in paths.items()}
+
+
+class VariantParams(Section):
+    ratio: Annotated[float, Field(ge=0, le=0.99)]
+    repair: Literal["none"] = "none"
+
+
+class PruneParams(Section):
+    min_channels: Count = 2
+    variants: Annotated[
+        dict[Annotated[str, AfterValidator(_variant_name)], VariantParams], Field(min_length=1)
+    ]
+
+    @field_validator("variants")
+    @classmethod
+    def _names_do_not_clash(cls, variants: dict[str, VariantParams]) -> dict[str, VariantParams]:
+        if ORIGINAL in variants and variants[ORIGINAL].ratio:
+            raise ValueError(f"'{ORIGINAL}' means the unpruned model. Rename that variant.")
+        if len({name.casefold() for name in variants}) < len(variants):
+            raise ValueError("two names differ only in case, as folders may not. Rename one.")
+        return variants
+
+
+class MeasureParams(Section):
+    runtimes: Annotated[
+        list[Literal["onnxruntime", "torch"]], Field(min_length=1), AfterValidator(_distinct)
+    ] = ["onnxruntime", "torch"]
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+
+
+class LatencyParams(Section):
+    batch_sizes: Annotated[
+        list[Annotated[int, Field(ge=1, le=4096)]], Field(min_length=1), AfterValidator(_distinct)
+    ] = [1, 8]
+    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    seconds: Annotated[float, Field(ge=0.01, le=3600)] = 2
+
+
+class Params(Section):
+    version: Literal[1] = 1
+    model: ModelParams
+    data: DataParams = DataParams()
+    prune: PruneParams
+    measure: MeasureParams = MeasureParams()
+    latency: LatencyParams = LatencyParams()

@@ -1,0 +1,29 @@
+"""Write results.csv, metrics.json, frontier.csv and index.html."""
+
+from pareflow.flow.step import Step, run_step
+from pareflow.images.crops import Crops
+from pareflow.measure.latency import TIMINGS, Timings
+from pareflow.params import ORIGINAL
+from pareflow.report.page import write_page
+from pareflow.report.results import gather_results
+from pareflow.report.tables import write_frontier_csv, write_metrics, write_results_csv
+from pareflow.runtimes.catalogue import ModelFiles
+
+
+def report(step: Step) -> None:
+    checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
+    exports = {ORIGINAL: step.input("original"), **step.inputs("export")}
+    results = gather_results(
+        models={name: ModelFiles(checkpoints[name], exports[name]) for name in exports},
+        predictions={ORIGINAL: step.input("reference"), **step.inputs("accuracy")},
+        reference=step.input("reference"),
+        timings=Timings.load(step.input("latency") / TIMINGS),
+        evaluation=Crops.load(step.input("data") / "evaluation"),
+    )
+    write_results_csv(results, step.output / "results.csv")
+    write_frontier_csv(results, step.output / "frontier.csv")
+    write_metrics(results, step.output / "metrics.json")
+    write_page(results, step.output / "index.html")
+
+
+run_step(report)
