@@ -72,7 +72,8 @@ def _resample_rows(
         distance = np.abs(np.arange(first, end) + 0.5 - band[:, np.newaxis]) / stretch
         weights = _filter(distance, preprocessing.interpolation)
         weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
-        bands.append(cv2.gemm(weights, rows[first:end].astype(np.float32), 1, weights[:0], 0))
+        nothing_added = np.empty(0, np.float32)
+        bands.append(cv2.gemm(weights, rows[first:end].astype(np.float32), 1, nothing_added, 0))
     resampled = np.concatenate(bands).reshape(kept, *image.shape[1:])
     return np.asarray(np.clip(resampled + 0.5, 0, 255), np.uint8)
 

@@ -63,7 +63,7 @@ def freeze(module: torch.nn.Module, batch: torch.Tensor) -> tuple[Any, torch.mem
     """
 
     def traced(layout: torch.memory_format) -> tuple[Any, torch.memory_format]:
-        laid_out = deepcopy(module).to(memory_format=layout)  # type: ignore[call-overload]
+        laid_out = deepcopy(module).to(memory_format=layout)
         example = batch.contiguous(memory_format=layout)
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             return torch.jit.freeze(torch.jit.trace(laid_out, example, check_trace=False)), layout

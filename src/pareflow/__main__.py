@@ -1,0 +1,3 @@
+from pareflow.cli import main
+
+main()

@@ -1,0 +1,94 @@
+# ruff: noqa: E501
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pareflow.errors import PareflowError
+from pareflow.flow.settings import parse_preprocessing, read_settings
+from pareflow.params import Params
+
+SHIPPED = Path(__file__).parents[1] / "params.yaml"
+
+
+@pytest.fixture
+def edited(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(SHIPPED, "params.yaml")
+
+    def edit(old, new):
+        text = SHIPPED.read_text()
+        assert old in text
+        Path("params.yaml").write_text(text.replace(old, new, 1))
+        return read_settings().params
+
+    return edit
+
+
+def test_the_shipped_values_are_the_defaults():
+    shipped = read_settings(SHIPPED).params
+    required = {
+        "model": {"source": shipped.model.source},
+        "prune": {"variants": shipped.prune.variants},
+    }
+    assert Params.model_validate(required) == shipped
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("min_channels", "min_chanels", "prune.min_chanels: unknown key. Did you mean 'min_channels'?"),
+        ("\nlatency:", "\nlatancy:", "latancy: unknown key. Did you mean 'latency'?"),
+        ("{ratio: 0.5,", "{ration: 0.5,", "prune.variants.half.ration: unknown key. Did you mean 'ratio'?"),
+        ("seconds: 2", "zzz: 2", "latency.zzz: unknown key. Choose from: batch_sizes, threads, seconds."),
+        ("preprocessing: {}", "preprocessing: {corp: 3}", "model.preprocessing.corp: unknown key. Did you mean 'crop'?"),
+        ("ratio: 0.5", "ratio: 1.5", "prune.variants.half.ratio: 1.5 is too large. The nearest valid value is 0.99."),
+        ("ratio: 0.5", "ratio: -1", "prune.variants.half.ratio: -1 is too small. The nearest valid value is 0."),
+        ("ratio: 0.5", "ratio: 50%", 'prune.variants.half.ratio: "50%" is not a number. Did you mean 0.5?'),
+        ("ratio: 0.5", "ratio: .nan", "prune.variants.half.ratio: NaN is not a number."),
+        ("ratio: 0.5", "ratio: true", "prune.variants.half.ratio: true is not a number."),
+        ("min_channels: 2", "min_channels: 2.2", "prune.min_channels: 2.2 is not a whole number. Did you mean 2?"),
+        ("[1, 8]", "4", "latency.batch_sizes: 4 is not a list, in [brackets]. Did you mean [4]?"),
+        ("[1, 8]", "[1, 0]", "latency.batch_sizes: 0 is too small. The nearest valid value is 1."),
+        ("[1, 8]", "[1, 1]", "latency.batch_sizes: lists a value twice. Use [1]."),
+        ("[1, 8]", "[]", "latency.batch_sizes: is empty. Give at least one."),
+        ("device: auto", "device: cude", "measure.device: \"cude\" is not a choice. Did you mean 'cuda'?"),
+        ("[onnxruntime, torch]", "[pytorch]", "measure.runtimes: \"pytorch\" is not a choice. Did you mean 'torch'?"),
+        ("evaluation: sample", "evaluation: smaple", "data.evaluation: 'smaple' is not sample, imagenette or a folder. Did you mean 'sample'?"),
+        ("weights: null", "weights: params.yml", "model.weights: there is no file 'params.yml'. Did you mean 'params.yaml'?"),
+        ("timm:resnet18.tv_in1k", "resnet18", "Did you mean 'timm:resnet18'?"),
+        ("preprocessing: {}", "preprocessing: {mean: [127.5]}", "model.preprocessing.mean: is on the 0–1 scale. Use [0.5]."),
+        ("preprocessing: {}", "preprocessing: {crop: 0}", "model.preprocessing.crop: 0 is too small. The nearest valid value is 1."),
+        ("half:", "r0.5:", "Use 'r0_5'."),
+        ("half:", "\"a'; rm x\":", "Use 'a__ rm x'."),
+        ("half:", "50:", 'prune.variants.50: 50 is not text. Did you mean "50", in quotes?'),
+        ("half:", "original:", "'original' means the unpruned model"),
+        ("half:", "Dense:", "differ only in case"),
+        ("half:", "dense:", 'duplicate key "dense"'),
+        ("  seed: 0", "\tseed: 0", "params.yaml, line 15"),
+    ],
+)  # fmt: skip
+def test_a_mistake_is_one_line_with_the_key_and_the_nearest_choice(edited, old, new, message):
+    with pytest.raises(PareflowError) as error:
+        edited(old, new)
+    assert message in str(error.value)
+    assert len(str(error.value).splitlines()) <= 2
+
+
+def test_numbers_are_read_as_dvc_reads_them(edited):
+    assert edited("ratio: 0.5", "ratio: 1e-1").prune.variants["half"].ratio == 0.1
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    file = tmp_path / "params.yaml"
+    file.write_text(SHIPPED.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert read_settings(file) == read_settings(SHIPPED)
+    file.write_text(SHIPPED.read_text(), encoding="utf-16")
+    with pytest.raises(PareflowError, match="Save it as UTF-8"):
+        read_settings(file)
+
+
+def test_preprocessing_on_the_command_line():
+    assert parse_preprocessing("{crop: 160, channels: bgr}") == {"crop": 160, "channels": "bgr"}
+    with pytest.raises(PareflowError, match="chanels: unknown key. Did you mean 'channels'"):
+        parse_preprocessing("{chanels: bgr}")

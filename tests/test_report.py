@@ -1,0 +1,87 @@
+import csv
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pareflow.images.crops import Crops
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.measure.accuracy import rank_classes
+from pareflow.measure.host import describe_host
+from pareflow.measure.latency import Timing, Timings
+from pareflow.measure.statistics import Estimate
+from pareflow.models.card import Card, Cost
+from pareflow.report.page import write_page
+from pareflow.report.results import Results, Row, Score, agreement, score
+from pareflow.report.tables import write_metrics, write_results_csv
+
+TINY = Preprocessing(1, (1, 1))
+
+
+def results(names, source="photos", host="desk", unreadable=()):
+    estimate = Estimate(50, 40, 60)
+    timings = [Timing(name, "torch", "fp32", "cpu", 1, 1, [[1.0], [2.0]]) for name in names]
+    rows = [
+        Row(timing, estimate, Score(estimate, estimate), None, estimate, Cost(1, 1), "file", 1)
+        for timing in timings
+    ]
+    return Results(
+        Card("timm:model", TINY, 3),
+        Crops(Path(), source, TINY, ["a"], [0], 1, list(unreadable), 0),
+        Timings(replace(describe_host(), name=host), names[0], 0, timings),
+        rows,
+    )
+
+
+def test_scores_count_the_right_photographs():
+    original = np.array([[0, 1, 2, 3, 4], [1, 0, 2, 3, 4], [5, 4, 3, 2, 1], [0, 1, 2, 3, 4]])
+    variant = np.array([[0, 1, 2, 3, 4], [0, 2, 3, 4, 1], [5, 4, 3, 2, 1], [1, 0, 2, 3, 5]])
+    labels = [0, 1, 0, 5]
+    top1, top5 = (score(variant, original, labels, top) for top in (1, 5))
+    assert (top1.value.value, top1.change.value) == (25, -25)
+    assert (top5.value.value, top5.change.value) == (75, 25)
+    assert agreement(variant, original).value == 50
+    assert score(variant, original, None, top=1) is None
+
+
+def test_nan_scores_are_never_right_and_never_agree(tmp_path):
+    class Broken:
+        def run(self, inputs):
+            return [np.full((len(inputs[0]), 6), np.nan)]
+
+    (tmp_path / "crops.bgr").write_bytes(bytes(6))
+    ranking = rank_classes(Broken(), Crops(tmp_path, "", TINY, ["a", "b"], [0, 0], 2, [], 0))
+    assert score(ranking, ranking, [0, 0], top=5).value.value == 0
+    assert agreement(ranking, ranking).value == 0
+
+
+@pytest.mark.parametrize("variants", [1, 3, 4, 7, 20])
+def test_metrics_fit_a_terminal_and_name_the_host(tmp_path, variants):
+    write_metrics(results(["host", *map(str, range(variants - 1))]), tmp_path / "metrics.json")
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert metrics.pop("host") == "desk"
+    assert len(metrics) == min(variants, 7)
+    assert sum(map(len, metrics.values())) <= 15
+    assert all({"speedup", "top1"} <= measures.keys() for measures in metrics.values())
+
+
+def test_users_text_stays_text(tmp_path):
+    hostile = results(["_软件 a"], source="<b>x</b>", host="=1+1", unreadable=["<img src=x>.jpg"])
+    write_page(hostile, tmp_path / "index.html")
+    write_results_csv(hostile, tmp_path / "results.csv")
+    page = (tmp_path / "index.html").read_text()
+    assert "&lt;b&gt;x&lt;/b&gt;" in page
+    assert "&lt;img src=x&gt;.jpg" in page
+    assert "_软件 a</text>" in page
+    (row,) = csv.DictReader((tmp_path / "results.csv").read_text().splitlines())
+    assert (row["variant"], row["host"]) == ("_软件 a", "'=1+1")
+
+
+@pytest.mark.parametrize(("source", "warned"), [("sample", True), ("photos", False)])
+def test_the_page_flags_demonstration_data_and_unstable_timings(tmp_path, source, warned):
+    write_page(results(["dense"], source), tmp_path / "index.html")
+    page = (tmp_path / "index.html").read_text()
+    assert ("demonstration data" in page.partition("<h2>")[0]) == warned
+    assert '<small class="unstable">' in page

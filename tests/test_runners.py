@@ -1,0 +1,93 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import networks
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from pareflow.errors import PareflowError
+from pareflow.models.checkpoint import save_checkpoint
+from pareflow.models.export import export_onnx
+from pareflow.runtimes.catalogue import ModelFiles
+from pareflow.runtimes.pytorch import freeze
+
+RUNTIMES = ["torch", "onnxruntime"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return networks.load("typed_width")  # its `view` cannot run channels-last
+
+
+@pytest.fixture(scope="module")
+def files(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    save_checkpoint(model, folder)
+    export_onnx(model, folder / "model.onnx")
+    return ModelFiles(folder, folder)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_results_match_the_model_and_outlive_later_calls(model, files, runtime):
+    batches = [model.example(3), -model.example(3), model.example(1)]
+    with files.open(runtime, threads=1, device="cpu") as runner:
+        results = [runner.run([batch.numpy()])[0] for batch in batches]
+        assert (runner.runtime, runner.device, runner.threads) == (runtime, "cpu", 1)
+    for batch, scores in zip(batches, results, strict=True):
+        np.testing.assert_allclose(scores, model.module(batch).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_gpu_that_is_not_there_is_an_error_not_the_cpu(files, runtime):
+    if torch.cuda.is_available():
+        pytest.skip("there is a GPU")
+    with pytest.raises(PareflowError, match="GPU here"):
+        files.open(runtime, threads=1, device="cuda")
+
+
+def test_pytorch_runs_channels_last_with_batch_norm_folded():
+    model = networks.load("residual")
+    frozen, layout = freeze(model.module, model.example())
+    assert layout == torch.channels_last
+    assert "aten::conv" in str(frozen.graph).replace("_convolution", "conv")
+    assert "batch_norm" not in str(frozen.graph)
+
+
+def test_onnx_runtime_computes_the_timed_call_into_one_buffer(model, files):
+    with files.open("onnxruntime", threads=1, device="cpu") as runner:
+        call = runner.prepare([model.example(4).numpy().copy()])
+        (binding,) = call.args
+        outputs = []
+        for _ in range(3):
+            call()
+            outputs += binding.get_outputs()  # kept alive, so that a new buffer would differ
+        assert len({output.data_ptr() for output in outputs}) == 1
+        np.testing.assert_allclose(
+            outputs[0].numpy(), model.module(model.example(4)).detach(), atol=1e-5
+        )
+        level = runner._session.get_session_options().graph_optimization_level
+        assert level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+
+
+def test_every_pytorch_thread_flushes_denormals(files):
+    script = f"""
+import numpy, pathlib, torch
+from pareflow.runtimes.pytorch import TorchRunner
+denormals = torch.from_numpy(numpy.ones(1_000_000, numpy.int32).view(numpy.float32))
+TorchRunner(pathlib.Path({str(files.checkpoint)!r}), threads=2, device="cpu")
+print(int((denormals * 2).view(torch.int32).count_nonzero()), torch.get_num_threads())
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    assert output.split() == [b"0", b"2"]
+
+
+def test_onnx_runtime_keeps_no_telemetry_id(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
+    script = "import os, pareflow.runtimes.onnx_runtime; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment | home) == b"1\n"
+    assert not list(tmp_path.iterdir())

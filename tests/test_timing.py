@@ -1,0 +1,54 @@
+from itertools import count, groupby
+
+import numpy as np
+import pytest
+from clocks import FakeClock
+
+from pareflow.measure.interleave import ROUNDS, time_interleaved
+from pareflow.measure.latency import Timing
+from pareflow.measure.statistics import speedup
+
+
+def test_all_are_warmed_up_and_then_take_turns():
+    clock, log = FakeClock(), []
+
+    def model(name, seconds):
+        calls = count()
+
+        def call():
+            log.append(name)
+            clock.advance(9 if next(calls) < 3 else seconds)
+
+        return call
+
+    slow, fast = time_interleaved([model("slow", 0.02), model("fast", 0.005)], 2, clock)
+    assert (slow.shape, fast.shape) == ((ROUNDS, 5), (ROUNDS, 20))
+    np.testing.assert_allclose(slow, 0.02)
+    np.testing.assert_allclose(fast, 0.005)
+    assert len(list(groupby(log))) > ROUNDS
+
+
+def test_a_ratio_survives_a_machine_that_slows_down():
+    clock = FakeClock()
+
+    def model(seconds):
+        return lambda: clock.advance(seconds * (1 + (clock.now - 100) / 10))
+
+    slow, fast = time_interleaved([model(0.02), model(0.01)], 2, clock)
+    assert slow[-1].mean() > 1.4 * slow[0].mean()
+    assert speedup(slow, fast).value == pytest.approx(2, rel=0.02)
+
+
+def timing(samples):
+    return Timing("model", "torch", "fp32", "cpu", threads=1, batch=4, samples_ms=samples)
+
+
+def test_percentiles_and_throughput():
+    measured = timing(np.arange(1.0, 102).reshape(1, -1).tolist())
+    assert [measured.percentile(rank) for rank in (50, 90, 99)] == [51, 91, 100]
+    assert measured.throughput == pytest.approx(4 / 0.051)
+
+
+def test_shifting_rounds_are_unstable_and_rare_spikes_are_not():
+    assert timing([[10, 10, 10.1, 10, 90]] * 20).stable
+    assert not timing([[10] * 5] * 10 + [[12] * 5] * 10).stable
