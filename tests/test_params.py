@@ -90,5 +90,5 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 
 def test_preprocessing_on_the_command_line():
     assert parse_preprocessing("{crop: 160, channels: bgr}") == {"crop": 160, "channels": "bgr"}
-    with pytest.raises(PareflowError, match="chanels: unknown key. Did you mean 'channels'"):
+    with pytest.raises(PareflowError, match=r"chanels: unknown key\. Did you mean 'channels'"):
         parse_preprocessing("{chanels: bgr}")

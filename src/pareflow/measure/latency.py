@@ -79,8 +79,8 @@ class Timings:
 
 
 def measure_latency(candidates: Sequence[Candidate], baseline: str, seconds: float) -> Timings:
-    logger.info("timing %d cases in turn, for %g s each", len(candidates), seconds)
     calls = [runner.prepare(inputs) for _, runner, inputs in candidates]
+    logger.info("timing for %g s per case; cases: %d", seconds, len(candidates))
     timings = [
         Timing(
             name=name,

@@ -1,5 +1,6 @@
 """ONNX Runtime."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
-from pareflow.errors import PareflowError, did_you_mean, first_line
+from pareflow.errors import PareflowError, did_you_mean
 from pareflow.runtimes.runner import Arrays, Device, Runner
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -33,7 +34,7 @@ class OnnxRuntimeRunner(Runner):
                 file, options, providers=[_CUDA, _CPU] if use_cuda else [_CPU]
             )
         except Exception as error:  # its exceptions share no other base
-            raise PareflowError(f"ONNX Runtime cannot load {file}: {first_line(error)}.") from error
+            raise PareflowError(f"ONNX Runtime cannot load {file}: {_reason(error)}.") from error
         self._session.disable_fallback()  # or a CUDA error would rerun on the CPU, unannounced
         # Asked of the session, which drops a provider that fails to start.
         self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
@@ -51,7 +52,7 @@ class OnnxRuntimeRunner(Runner):
             return list(self._session.run(None, dict(zip(self._names, inputs, strict=True))))
         except Exception as error:
             raise PareflowError(
-                f"ONNX Runtime cannot run {self._file}: {first_line(error)}."
+                f"ONNX Runtime cannot run {self._file}: {_reason(error)}."
             ) from error
 
     def prepare(self, inputs: Arrays) -> Callable[[], object]:
@@ -96,3 +97,8 @@ class OnnxRuntimeRunner(Runner):
                 (random.standard_normal(shape) if is_float else np.ones(shape)).astype(dtype)
             )
         return inputs
+
+
+def _reason(error: Exception) -> str:
+    """The message on one line, without its `[ONNXRuntimeError] : 2 : INVALID_ARGUMENT :`."""
+    return " ".join(re.sub(r"^\[\w+\] : \d+ : \w+ :", "", str(error)).split()).rstrip(".")

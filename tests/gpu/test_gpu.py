@@ -1,0 +1,47 @@
+"""Needs only pytest, torch, safetensors and NumPy: `PYTHONPATH=src python -m pytest tests/gpu`."""
+
+import networks
+import numpy as np
+import pytest
+import torch
+
+from pareflow import Stopwatch
+from pareflow.models.checkpoint import save_checkpoint
+from pareflow.runtimes.pytorch import TorchRunner
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def test_pytorch_picks_the_gpu_and_waits_for_it(tmp_path):
+    model = networks.load("residual")
+    save_checkpoint(model, tmp_path)
+    with TorchRunner(tmp_path, threads=1) as runner:
+        (scores,) = runner.run([model.example(3).numpy()])
+        runner.prepare([model.example(4096).numpy()])()
+        assert torch.cuda.current_stream().query()
+        assert runner.device == "cuda"
+    np.testing.assert_allclose(scores, model.module(model.example(3)).detach(), atol=1e-2)
+
+
+def test_onnx_runtime_picks_the_gpu(tmp_path):
+    if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
+        pytest.skip("needs onnxruntime-gpu")
+    from pareflow.models.export import export_onnx
+    from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
+
+    model = networks.load("residual")
+    export_onnx(model, tmp_path / "model.onnx")
+    with OnnxRuntimeRunner(tmp_path / "model.onnx", threads=1) as runner:
+        call = runner.prepare([model.example(3).numpy()])
+        call()
+        (scores,) = call.args[0].copy_outputs_to_cpu()
+        assert runner.device == "cuda"
+    np.testing.assert_allclose(scores, model.module(model.example(3)).detach(), atol=1e-2)
+
+
+def test_the_stopwatch_stops_only_when_the_gpu_has():
+    matrix = torch.randn(4096, 4096, device="cuda")
+    with Stopwatch(torch.cuda.synchronize):
+        for _ in range(20):
+            matrix @ matrix
+    assert torch.cuda.current_stream().query()

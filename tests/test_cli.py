@@ -1,0 +1,124 @@
+import os
+import shutil
+import sys
+import zipfile
+
+import numpy as np
+import onnx
+import photographs
+import pytest
+from workspaces import CHECKOUT, Workspace
+
+from pareflow.measure.latency import Timings
+from pareflow.models.checkpoint import load_checkpoint
+from pareflow.models.metadata import read_card
+
+
+@pytest.fixture
+def here(tmp_path):
+    (tmp_path / "here").mkdir()
+    shutil.copy(CHECKOUT / "tests/networks.py", tmp_path / "here")
+    return Workspace(tmp_path / "here")
+
+
+def refusal(here, *arguments):
+    output = here.run("pareflow", *arguments, fails=True)
+    assert "Traceback" not in output
+    return output
+
+
+def write_onnx(file, signature, body="y = Relu(x)"):
+    header = '<ir_version: 9, opset_import: ["" : 18]>'
+    onnx.save(onnx.parser.parse_model(f"{header} graph {signature} {{ {body} }}"), file)
+
+
+def test_prune_then_export_the_checkpoint_then_time_both(here):
+    photographs.write_classes(here / "photos", {"red": 3})
+    options = ("--ratio", "0.5", "--images", "photos", "--preprocessing", "{crop: 16}")
+    output = here.run("pareflow", "prune", "networks:chain", *options, "-o", "out/half")
+    assert "agrees with the original on" in output
+    assert sorted(file.name for file in (here / "out/half").iterdir()) == [
+        "model.json",
+        "model.onnx",
+        "model.safetensors",
+    ]
+    assert load_checkpoint(here / "out/half").module[0][0].out_channels == 8
+
+    (here / "out/half/notes.txt").write_text("mine")
+    here.run("pareflow", "export", "out/half", "-o", "out/half")
+    assert (here / "out/half/notes.txt").read_text() == "mine"
+    assert read_card(here / "out/half/model.onnx").preprocessing.crop == (16, 16)
+
+    models, options = (
+        ["out/half/model.onnx"] * 2,
+        ("--batch", "1", "--batch", "3", "--threads", "1"),
+    )
+    table = here.run("pareflow", "time", *models, *options, "--seconds", "0.01", "-o", "timed")
+    timings = Timings.load(here / "timed/timings.json").timings
+    assert [(timing.batch, timing.threads) for timing in timings] == [
+        (1, 1),
+        (1, 1),
+        (3, 1),
+        (3, 1),
+    ]
+    assert all(f"{np.median(timing.samples_ms):.3f}" in table for timing in timings)
+
+
+def test_output_never_replaces_a_file_that_is_not_ours(here):
+    (here / "model.safetensors").write_text("the user's only copy")
+    output = refusal(here, "prune", "networks:chain", "--ratio", "0.5", "-o", ".")
+    assert "model.safetensors, which pareflow did not write" in output
+    assert (here / "model.safetensors").read_text() == "the user's only copy"
+
+
+def test_time_takes_any_onnx_file(here):
+    signature = "(float[N, L] x, int64[N, L] mask, float scale) => (float[N, L] y)"
+    write_onnx(here / "[b]free.onnx", signature, "m = Cast <to = 1> (mask)\n y = Sum(x, m, scale)")
+    assert "--shape x=" in refusal(here, "time", "[b]free.onnx")
+    shapes = ("--shape", "x=2x5", "--shape", "mask=2x5")
+    assert "[b]free.onnx" in here.run(
+        "pareflow", "time", "[b]free.onnx", *shapes, "--seconds", "0.01"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["two.onnx", "--batch", "3"], "Got: 3 Expected: 2"),
+        (["two.onnx", "four.onnx"], "batch sizes differ (two.onnx: 2, four.onnx: 4)"),
+        (["two.onnx", "--shape", "z=2x3"], "no input 'z'"),
+        (["two.onnx", "--shape", "2x3"], "not of the form"),
+        (["networks.py"], "cannot load networks.py"),
+        (["absent.onnx"], "does not exist"),
+    ],
+)
+def test_time_refuses_with_the_cause(here, arguments, message):
+    write_onnx(here / "two.onnx", "(float[2, 3] x) => (float[2, 3] y)")
+    write_onnx(here / "four.onnx", "(float[4, 3] x) => (float[4, 3] y)")
+    assert message in refusal(here, "time", *arguments)
+
+
+def test_init_from_a_wheel_on_a_machine_where_git_knows_nobody(here):
+    here.run("sh", "-c", f'cd "{CHECKOUT}" && hatchling build -t wheel -d "{here.root}"')
+    zipfile.ZipFile(next(here.root.glob("*.whl"))).extractall(here / "site")
+    machine = {"PYTHONPATH": str(here / "site"), "GIT_CONFIG_GLOBAL": os.devnull}
+    assert (here / "site/pareflow/template/Snakefile").exists()
+    here.run(sys.executable, "-m", "pareflow", "init", "new", **machine)
+
+    workspace = Workspace(here / "new")
+    assert workspace.run("dvc", "config", "core.analytics").strip() == "false"
+    assert "prune@tiny" in workspace.run("snakemake", "--cores", "4", "reports/", "-n", **machine)
+    assert "timm:resnet18.tv_in1k" in workspace.run("dvc", "exp", "show", "--csv", **machine)
+    assert workspace.run("git", "status", "--porcelain") == ""
+
+
+def test_init_keeps_what_is_already_there(here):
+    here.run("git", "init", "--quiet")
+    (here / ".gitignore").write_text("secret")
+    here.run("git", "add", "networks.py")
+    here.run("pareflow", "init", ".")
+    assert "secret" in (here / ".gitignore").read_text().splitlines()
+    assert here.run("git", "status", "--porcelain") == "A  networks.py\n"
+    (here / "params.yaml").write_text("mine")
+    assert "already has Snakefile" in refusal(here, "init", ".")
+    assert (here / "params.yaml").read_text() == "mine"

@@ -1,0 +1,62 @@
+"""What the probe takes a script to depend on, and the direction of the package's own imports."""
+
+import subprocess
+import sys
+from importlib import metadata
+
+import pytest
+from workspaces import CHECKOUT
+
+from pareflow.flow.imports import imports_of
+
+SCRIPTS = CHECKOUT / "workflow/scripts"
+
+
+@pytest.fixture(autouse=True)
+def _scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+def test_a_users_package_is_followed_without_being_run(tmp_path):
+    files = {
+        "script.py": "import json",
+        "zoo/__init__.py": "raise SystemExit",
+        "zoo/nets/small.py": "def build():\n    from ..parts import blocks",
+        "zoo/parts/__init__.py": "if TYPE_CHECKING:\n    import zoo.unused",
+        "zoo/parts/blocks.py": "import cv2.dnn",
+        "zoo/unused.py": "",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    found = imports_of(tmp_path / "script.py", ["zoo.nets.small"])
+    assert {str(file.relative_to(tmp_path)) for file in found.files.values()} == files.keys() - {
+        "zoo/unused.py"
+    }
+    assert found.libraries == {"opencv-python-headless": metadata.version("opencv-python-headless")}
+
+
+@pytest.mark.parametrize(
+    ("step", "libraries"),
+    [
+        ("data", {"opencv-python-headless"}),
+        ("export", {"torch", "onnxscript", "onnx-ir", "timm"}),
+        ("latency", {"torch", "onnxruntime"}),
+    ],
+)
+def test_the_libraries_that_shape_an_output_are_inputs(step, libraries):
+    assert libraries <= imports_of(SCRIPTS / f"{step}.py").libraries.keys()
+
+
+def test_the_library_knows_nothing_of_the_pipeline():
+    for file in (CHECKOUT / "src/pareflow").glob("*/*.py"):
+        if file.parent.name != "flow":
+            assert not {"pareflow.flow", "pareflow.params"} & imports_of(file).files.keys(), file
+
+
+def test_steps_and_verbs_without_a_pytorch_model_do_not_import_torch():
+    modules = "cli flow.schedule images.datasets measure.onnx_files report.page report.terminal"
+    imports = "".join(f"import pareflow.{module}; " for module in modules.split())
+    script = f"{imports}import sys; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n"
