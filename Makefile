@@ -25,12 +25,12 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# make benchmarks PHOTOGRAPHS=path/to/a/folder/per/class
+# make benchmarks CALIBRATION=folder EVALUATION=folder-per-class
 benchmarks: setup
 	$(BIN)/python benchmarks/up_to_date.py
 	$(BIN)/python benchmarks/latency_overhead.py
-	$(BIN)/python benchmarks/loading_memory.py "$(PHOTOGRAPHS)"
-	$(BIN)/python benchmarks/preprocessing.py "$(PHOTOGRAPHS)"
+	$(BIN)/python benchmarks/loading_memory.py "$(EVALUATION)"
+	$(BIN)/python benchmarks/preprocessing.py "$(EVALUATION)"
 
 # Needs uv. Keeps the pins that still satisfy pyproject.toml.
 lock:

@@ -1,0 +1,75 @@
+"""The ONNX Runtime latency that pareflow reports is within 3% of a bare loop's."""
+
+import argparse
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from pareflow.measure.host import usable_cores
+from pareflow.measure.onnx_files import time_onnx_files
+from pareflow.measure.statistics import speedup
+from pareflow.models.export import export_onnx
+from pareflow.models.loading import load_model
+from pareflow.prune.ratio import prune_by_ratio
+
+TARGET = 0.03
+SECONDS = 1.0
+
+
+def bare_loop(file: Path, shape: tuple[int, ...]) -> float:
+    """Median milliseconds, with none of pareflow's code: bound buffers, back-to-back calls."""
+    import onnxruntime  # after pareflow, which turns its telemetry off
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    images = np.random.default_rng(0).standard_normal((1, *shape), np.float32)
+    (scores,) = session.run(None, {"images": images})
+    binding = session.io_binding()
+    binding.bind_cpu_input("images", images)
+    binding.bind_ortvalue_output("scores", onnxruntime.OrtValue.ortvalue_from_numpy(scores))
+    samples = []
+    end = time.perf_counter() + 1.25 * SECONDS
+    while (start := time.perf_counter()) < end:
+        session.run_with_iobinding(binding)
+        samples.append(time.perf_counter() - start)
+    return 1000 * float(np.median(samples[len(samples) // 5 :]))
+
+
+def ours(file: Path) -> float:
+    timings = time_onnx_files(
+        [file], batch_sizes=[1], shapes={}, threads=None, device="cpu", seconds=SECONDS
+    )
+    return timings.timings[0].percentile(50)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--source", default="timm:resnet18.tv_in1k")
+    parser.add_argument("--pairs", type=int, default=20)
+    arguments = parser.parse_args()
+    model = load_model(arguments.source)
+    worst = 0.0
+    with tempfile.TemporaryDirectory() as folder:
+        for ratio in (0, 0.5, 0.9):
+            export_onnx(prune_by_ratio(model, ratio), file := Path(folder, "model.onnx"))
+            shape = model.card.preprocessing.shape
+            pairs = np.array([(ours(file), bare_loop(file, shape)) for _ in range(arguments.pairs)])
+            # Each pair's own ratio, so that the machine's drift cancels.
+            excess = speedup(pairs[:, :1] / pairs[:, 1:], np.ones((len(pairs), 1)))
+            print(
+                f"ratio {ratio}: ours {np.median(pairs[:, 0]):.3f} ms, bare "
+                f"{np.median(pairs[:, 1]):.3f} ms, ours/bare {excess.value:.3f} "
+                f"({excess.low:.3f} to {excess.high:.3f})"
+            )
+            worst = max(worst, abs(excess.value - 1))
+    print(f"largest difference {worst:.1%} (target: at most {TARGET:.0%})")
+    sys.exit(worst > TARGET)
+
+
+if __name__ == "__main__":
+    main()
