@@ -31,6 +31,7 @@ benchmarks: setup
 	$(BIN)/python benchmarks/latency_overhead.py
 	$(BIN)/python benchmarks/loading_memory.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/preprocessing.py "$(EVALUATION)"
+	$(BIN)/python benchmarks/pruning.py "$(CALIBRATION)" "$(EVALUATION)"
 
 # Needs uv. Keeps the pins that still satisfy pyproject.toml.
 lock:

@@ -24,7 +24,7 @@ for stage in schedule.graph.stages.values():
         params:
             command=stage.command,  # `shell` is evaluated after the loop has moved on
             reason=schedule.reasons.get(stage.name, "forced"),
-        threads: (lambda wildcards: workflow.cores) if stage.exclusive else 1
+        threads: (lambda wildcards: workflow.cores) if stage.all_cores else 1
         message: "{rule}: {params.reason}"
         shell: "set +u; {params.command}"
 

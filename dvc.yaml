@@ -47,12 +47,16 @@ stages:
   prune:
     foreach: ${prune.variants}
     do:
-      desc: Remove channels.
+      desc: Shrink the model, refit it, and fine-tune it if asked.
       cmd: ${python} workflow/scripts/prune.py '${key}'
+      meta: {all_cores: true}
       params:
         - prune.min_channels
         - prune.variants.${key}
-      deps: [artifacts/probe/prune.json, artifacts/model]
+      deps:
+        - artifacts/probe/prune@${key}.json
+        - artifacts/model
+        - artifacts/data/calibration
       outs:
         - artifacts/prune/${key}
 
@@ -63,7 +67,8 @@ stages:
       cmd: ${python} workflow/scripts/export.py '${key}'
       deps:
         - artifacts/probe/export.json
-        - artifacts/prune/${key}
+        - artifacts/prune/${key}/model.json
+        - artifacts/prune/${key}/model.safetensors
       outs:
         - artifacts/export/${key}
 
@@ -77,7 +82,8 @@ stages:
         - artifacts/probe/accuracy.json
         - artifacts/probe/host.json
         - artifacts/data/evaluation
-        - artifacts/prune/${key}
+        - artifacts/prune/${key}/model.json
+        - artifacts/prune/${key}/model.safetensors
         - artifacts/export/${key}
       outs:
         - artifacts/accuracy/${key}
@@ -111,6 +117,12 @@ stages:
       - artifacts/latency
     outs: [reports]
 
+  verify:
+    desc: Check what DVC restored from its cache against the receipts.
+    cmd: ${python} workflow/scripts/verify.py
+    always_changed: true
+    deps: [reports]
+
 metrics:
   - reports/metrics.json
 
@@ -120,3 +132,8 @@ plots:
       title: Accuracy against latency
       x: latency_ms
       y: accuracy
+  - reports/finetuning.csv:
+      template: workflow/learning_curves.json
+      title: Fine-tuning
+      x: epoch
+      y: loss

@@ -13,7 +13,7 @@ from pareflow.measure.onnx_files import time_onnx_files
 from pareflow.measure.statistics import speedup
 from pareflow.models.export import export_onnx
 from pareflow.models.loading import load_model
-from pareflow.prune.ratio import prune_by_ratio
+from pareflow.prune.variant import Variant, shrink
 
 TARGET = 0.03
 SECONDS = 1.0
@@ -56,7 +56,8 @@ def main() -> None:
     worst = 0.0
     with tempfile.TemporaryDirectory() as folder:
         for ratio in (0, 0.5, 0.9):
-            export_onnx(prune_by_ratio(model, ratio), file := Path(folder, "model.onnx"))
+            pruned, _ = shrink(model, Variant(ratio, repair="none"), None)
+            export_onnx(pruned, file := Path(folder, "model.onnx"))
             shape = model.card.preprocessing.shape
             pairs = np.array([(ours(file), bare_loop(file, shape)) for _ in range(arguments.pairs)])
             # Each pair's own ratio, so that the machine's drift cancels.

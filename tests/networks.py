@@ -1,9 +1,12 @@
 """Tiny classifiers, each with one way of coupling channels. `networks:NAME` is a model source."""
 
+from functools import cache
+
 import torch
 from torch import nn
 
 from pareflow.models.loading import load_model
+from pareflow.prune.variant import Variant, shrink
 
 CLASSES = 6
 PREPROCESSING = {"resize": 18, "crop": 16}
@@ -11,6 +14,11 @@ PREPROCESSING = {"resize": 18, "crop": 16}
 
 def load(name, **options):
     return load_model(f"networks:{name}", preprocessing=PREPROCESSING, **options)
+
+
+def prune(model, ratio, min_channels=2):
+    """By plain L1."""
+    return shrink(model, Variant(ratio, repair="none", min_channels=min_channels), None)[0]
 
 
 def block(inputs, outputs, kernel=3, groups=1):
@@ -115,6 +123,21 @@ def flattened():
         nn.ReLU(),
         nn.Linear(20, CLASSES),
     )
+
+
+def max_pooled():
+    return nn.Sequential(
+        block(3, 16), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(16, CLASSES)
+    )
+
+
+def one_output():
+    return nn.Sequential(chain(), nn.Linear(CLASSES, 1))
+
+
+@cache
+def kept_between_calls():
+    return chain()
 
 
 def convolutional_head():

@@ -48,6 +48,8 @@ def test_unknown_and_ambiguous_folders_are_refused(imagenet, folder, message):
 def test_a_name_wins_over_an_index():
     assert ClassIndex(["1", "10", "2"], 3).index("2") == 2
     assert ClassIndex(["1", "10", "2"], 3).index("1") == 0
+    with pytest.raises(PareflowError, match="none of the model's"):
+        ClassIndex(["1", "2", "3"], 3).index("0")
 
 
 def test_an_accent_matches_however_the_file_system_stores_it():

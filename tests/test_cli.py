@@ -3,6 +3,7 @@ import shutil
 import sys
 import zipfile
 
+import networks
 import numpy as np
 import onnx
 import photographs
@@ -34,15 +35,18 @@ def write_onnx(file, signature, body="y = Relu(x)"):
 
 def test_prune_then_export_the_checkpoint_then_time_both(here):
     photographs.write_classes(here / "photos", {"red": 3})
-    options = ("--ratio", "0.5", "--images", "photos", "--preprocessing", "{crop: 16}")
+    options = ("--macs", "0.5", "--images", "photos", "--preprocessing", "{crop: 16}")
     output = here.run("pareflow", "prune", "networks:chain", *options, "-o", "out/half")
     assert "agrees with the original on" in output
     assert sorted(file.name for file in (here / "out/half").iterdir()) == [
         "model.json",
         "model.onnx",
         "model.safetensors",
+        "pruning.json",
     ]
-    assert load_checkpoint(here / "out/half").module[0][0].out_channels == 8
+    assert (
+        load_checkpoint(here / "out/half").cost().macs <= 0.5 * networks.load("chain").cost().macs
+    )
 
     (here / "out/half/notes.txt").write_text("mine")
     here.run("pareflow", "export", "out/half", "-o", "out/half")
@@ -64,9 +68,24 @@ def test_prune_then_export_the_checkpoint_then_time_both(here):
     assert all(f"{np.median(timing.samples_ms):.3f}" in table for timing in timings)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--macs", "0.5"], "Give a folder of photographs with --images"),
+        (["--images", "."], "exactly one of ratio, macs and speedup"),
+        (["--macs", "50"], "macs: 50.0 is too large"),
+        (["--macs", "0.5", "--finetune", "{epoch: 1}"], "Did you mean 'epochs'"),
+    ],
+)
+def test_prune_refuses_with_the_cause(here, options, message):
+    assert message in refusal(here, "prune", "networks:chain", *options, "-o", "out")
+
+
 def test_output_never_replaces_a_file_that_is_not_ours(here):
     (here / "model.safetensors").write_text("the user's only copy")
-    output = refusal(here, "prune", "networks:chain", "--ratio", "0.5", "-o", ".")
+    output = refusal(
+        here, "prune", "networks:chain", "--ratio", "0.5", "--repair", "none", "-o", "."
+    )
     assert "model.safetensors, which pareflow did not write" in output
     assert (here / "model.safetensors").read_text() == "the user's only copy"
 
@@ -79,6 +98,14 @@ def test_time_takes_any_onnx_file(here):
     assert "[b]free.onnx" in here.run(
         "pareflow", "time", "[b]free.onnx", *shapes, "--seconds", "0.01"
     )
+
+
+def test_time_compares_models_with_other_inputs_and_precisions(here):
+    write_onnx(here / "free.onnx", "(float[N, L] x) => (float[N, L] y)")
+    write_onnx(here / "half.onnx", "(float16[1, 3] z) => (float16[1, 3] y)", "y = Relu(z)")
+    options = ("--shape", "x=1x3", "--seconds", "0.01", "-o", ".")
+    here.run("pareflow", "time", "free.onnx", "half.onnx", *options)
+    assert [t.precision for t in Timings.load(here / "timings.json").timings] == ["fp32", "fp16"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import hashlib
 import shutil
 import tracemalloc
 from collections import Counter
@@ -10,6 +9,7 @@ import pytest
 from PIL import Image
 
 from pareflow.errors import PareflowError
+from pareflow.flow.digests import Digests
 from pareflow.images import folders
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
@@ -23,17 +23,15 @@ SMALL = Preprocessing(18, (16, 16))
 NAMES = list(photographs.COLOURS)
 
 
-def digest(file):
-    return hashlib.sha256(file.read_bytes()).hexdigest()
-
-
 @pytest.fixture
 def draw(tmp_path):
     numbers = count()
 
     def sets(calibration, evaluation, limits=(1000, 1000), seed=0, preprocessing=SMALL):
         pools = [
-            Pool(str(source), find_source(source, role, digest, Archive()), limit)
+            Pool(
+                str(source), find_source(source, role, Digests(tmp_path / "memo"), Archive()), limit
+            )
             for source, role, limit in zip(
                 (calibration, evaluation), ("calibration", "evaluation"), limits, strict=True
             )
@@ -118,10 +116,11 @@ def test_unreadable_files_are_named_and_stray_files_ignored(draw, tmp_path):
     (folder / "cut.jpg").write_bytes(whole[: len(whole) * 3 // 4])
     for stray in ("empty.png", ".DS_Store", "._фото 1.JPG", "notes.txt"):
         (folder / stray).touch()
+    (folder / "gone.jpg").symlink_to("nowhere")
     (folder / "loop").symlink_to(folder)
     _, crops = draw("sample", folder)
     assert crops.names == ["фото 1.JPG"]
-    assert sorted(crops.unreadable) == ["cut.jpg", "empty.png"]
+    assert sorted(crops.unreadable) == ["cut.jpg", "empty.png", "gone.jpg"]
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,11 @@ import torch
 from pareflow.errors import PareflowError
 from pareflow.models.export import check_against_pytorch, export_onnx
 from pareflow.models.metadata import read_card
-from pareflow.prune.ratio import prune_by_ratio
 
 
 @pytest.fixture(scope="module")
 def model():
-    return prune_by_ratio(networks.load("squeeze_excite"), 0.5)
+    return networks.prune(networks.load("squeeze_excite"), 0.5)
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,6 @@ from pareflow.errors import PareflowError
 from pareflow.models.card import Cost
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.loading import load_model
-from pareflow.prune.ratio import prune_by_ratio
 
 
 def same_scores(model, module):
@@ -79,6 +78,9 @@ def test_weights_that_cannot_be_downloaded_are_an_error(source, tmp_path):
         ("tim:resnet18", "Did you mean 'timm'"),
         ("networks:chian", "Did you mean 'chain'"),
         ("networks:block", "Calling networks:block.. failed"),
+        ("./zoo/nets.py:build", "not a file: 'zoo.nets:build'"),
+        ("networks:one_output", "Return two scores"),
+        ("networks:kept_between_calls", "same object each time"),
         ("builtins:dict", "returned dict, not a torch.nn.Module"),
         ("networks:several_outputs", "must return one tensor"),
         ("networks:flattened", "does not run on a batch of shape .2, 3, 224, 224."),
@@ -170,13 +172,22 @@ def test_pickled_code_is_never_run(tmp_path):
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04cut short", b"<html>Not found</html>"])
 def test_a_file_that_is_not_weights_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(PareflowError, match=name):
+    with pytest.raises(PareflowError, match=f"{name} is not a file of weights"):
         networks.load("chain", weights=tmp_path / name)
+
+
+def test_checkpoints_of_a_function_that_keeps_its_model_are_separate_models(tmp_path):
+    torch.save(networks.chain().state_dict(), tmp_path / "weights.pt")
+    model = networks.load("kept_between_calls", weights=tmp_path / "weights.pt")
+    save_checkpoint(model, tmp_path / "dense")
+    save_checkpoint(networks.prune(model, 0.5), tmp_path / "half")
+    dense, half = load_checkpoint(tmp_path / "dense"), load_checkpoint(tmp_path / "half")
+    assert dense.cost().macs > 2 * half.cost().macs
 
 
 def test_pruned_checkpoints_reload_in_a_new_process(tmp_path):
     names = ["residual", "grouped", "depthwise", "normalised", "shared_layer"]
-    pruned = {name: prune_by_ratio(networks.load(name), 0.5) for name in names}
+    pruned = {name: networks.prune(networks.load(name), 0.5) for name in names}
     for name, model in pruned.items():
         save_checkpoint(model, tmp_path / name)
     script = f"""

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from pareflow.errors import PareflowError
-from pareflow.flow.settings import parse_preprocessing, read_settings
-from pareflow.params import Params
+from pareflow.flow.settings import parse_section, read_settings
+from pareflow.params import Params, PreprocessingParams, locate
 
 SHIPPED = Path(__file__).parents[1] / "params.yaml"
 
@@ -59,6 +59,14 @@ def test_the_shipped_values_are_the_defaults():
         ("timm:resnet18.tv_in1k", "resnet18", "Did you mean 'timm:resnet18'?"),
         ("preprocessing: {}", "preprocessing: {mean: [127.5]}", "model.preprocessing.mean: is on the 0–1 scale. Use [0.5]."),
         ("preprocessing: {}", "preprocessing: {crop: 0}", "model.preprocessing.crop: 0 is too small. The nearest valid value is 1."),
+        ("{macs: 0.75}", "{}", "prune.variants.light: give exactly one of ratio, macs and speedup."),
+        ("{macs: 0.75}", "{macs: 0.75, ratio: 0}", "give exactly one of"),
+        ("{macs: 0.75}", "{macs: 75}", "prune.variants.light.macs: 75 is too large. The nearest valid value is 1."),
+        ("{macs: 0.75}", "{speedup: 0.5}", "0.5 is too small. The nearest valid value is 1.01."),
+        ("{macs: 0.75}", "{macs: 0.75, repair: none}", "always refit"),
+        ("{macs: 0.75}", "{macs: 0.75, batch: 8}", "say how speedup is measured"),
+        ("{macs: 0.75}", "{macs: 0.75, finetune: {epoch: 3}}", "prune.variants.light.finetune.epoch: unknown key. Did you mean 'epochs'?"),
+        ("{ratio: 0}", "{ratio: 0, finetune: true}", "Remove `finetune`"),
         ("half:", "r0.5:", "Use 'r0_5'."),
         ("half:", "\"a'; rm x\":", "Use 'a__ rm x'."),
         ("half:", "50:", 'prune.variants.50: 50 is not text. Did you mean "50", in quotes?'),
@@ -88,7 +96,18 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         read_settings(file)
 
 
+def test_an_experiment_takes_folders_from_the_real_workspace(tmp_path, monkeypatch):
+    for root in ("real", "copy"):
+        (tmp_path / root / "photos").mkdir(parents=True)
+        (tmp_path / root / "classes.txt").write_text(root)
+    monkeypatch.chdir(tmp_path / "copy")
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path / "real"))
+    assert locate("photos") == tmp_path / "real/photos"
+    assert locate("classes.txt").read_text() == "copy"
+
+
 def test_preprocessing_on_the_command_line():
-    assert parse_preprocessing("{crop: 160, channels: bgr}") == {"crop": 160, "channels": "bgr"}
+    parsed = parse_section(PreprocessingParams, "{crop: 160, channels: bgr}")
+    assert (parsed.crop, parsed.channels) == (160, "bgr")
     with pytest.raises(PareflowError, match=r"chanels: unknown key\. Did you mean 'channels'"):
-        parse_preprocessing("{chanels: bgr}")
+        parse_section(PreprocessingParams, "{chanels: bgr}")

@@ -12,7 +12,6 @@ from pareflow.errors import PareflowError
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.card import Card
 from pareflow.models.classifier import Classifier
-from pareflow.prune.ratio import prune_by_ratio
 
 HALVED = {
     "chain": [8, 10, 6],
@@ -26,6 +25,7 @@ HALVED = {
     "gated": [8, 6],
     "flattened": [4, 10, 6],
     "convolutional_head": [8, 6],
+    "max_pooled": [8, 6],
     "shared_layer": [6, 6, 6],
     "typed_width": [6, 8, 10, 6],
     "unknown_operator": [12, 4, 6],
@@ -62,14 +62,14 @@ def assert_same_as_silencing_the_removed_channels(original, pruned):
 def test_half_of_every_layer_goes_and_the_rest_computes_the_same(name):
     original = networks.load(name)
     before = deepcopy(original.module.state_dict())
-    pruned = prune_by_ratio(original, 0.5)
+    pruned = networks.prune(original, 0.5)
     assert widths(pruned) == HALVED[name]
     assert_same_as_silencing_the_removed_channels(original, pruned)
     torch.testing.assert_close(original.module.state_dict(), before, rtol=0, atol=0)
 
 
 def test_norms_activations_and_bare_parameters_shrink_with_their_layer():
-    pruned = prune_by_ratio(networks.load("normalised"), 0.5)
+    pruned = networks.prune(networks.load("normalised"), 0.5)
     module = pruned.module
     assert widths(pruned) == [8, 6, 6]
     assert (module.group_norm.num_channels, module.activate.num_parameters) == (8, 8)
@@ -78,7 +78,7 @@ def test_norms_activations_and_bare_parameters_shrink_with_their_layer():
 
 def test_the_filters_of_least_l1_norm_go():
     original = networks.load("chain")
-    pruned = prune_by_ratio(original, 0.25)
+    pruned = networks.prune(original, 0.25)
     for wide, narrow in zip(layers(original.module)[:2], layers(pruned.module), strict=False):
         strongest = wide.weight.abs().sum((1, 2, 3)).topk(len(narrow.weight)).indices.sort().values
         assert torch.equal(narrow.bias, wide.bias[strongest])
@@ -89,7 +89,7 @@ def test_across_a_shortcut_both_sides_count():
     stem, outer = original.module.stem[0], original.module.outer[0]
     stem.weight.data[:4] *= 100
     outer.weight.data[12:] *= 100
-    kept = prune_by_ratio(original, 0.5).module.stem[0].bias
+    kept = networks.prune(original, 0.5).module.stem[0].bias
     assert torch.equal(kept, stem.bias[[0, 1, 2, 3, 12, 13, 14, 15]])
 
 
@@ -98,12 +98,12 @@ def test_across_a_shortcut_both_sides_count():
     [("chain", 2, [2, 2, 6]), ("chain", 18, [16, 18, 6]), ("grouped", 5, [8, 8, 6, 6])],
 )
 def test_no_layer_goes_below_min_channels(name, least, expected):
-    assert widths(prune_by_ratio(networks.load(name), 0.99, least)) == expected
+    assert widths(networks.prune(networks.load(name), 0.99, least)) == expected
 
 
 def test_layers_that_cannot_shrink_are_listed(caplog):
-    prune_by_ratio(networks.load("typed_width"), 0.5)
-    assert caplog.messages[-1].endswith("fix their width: second.0")
+    networks.prune(networks.load("typed_width"), 0.5)
+    assert caplog.messages[-1].endswith("cannot be shrunk: second.0")
 
 
 def test_a_model_that_cannot_shrink_at_all_is_an_error():
@@ -111,8 +111,8 @@ def test_a_model_that_cannot_shrink_at_all_is_an_error():
         return m.head(m.stem(x).roll(1, dims=1))
 
     rigid = networks.Wired(wiring, stem=networks.block(3, 8), head=networks.head(8))
-    with pytest.raises(PareflowError, match="No layer of test can be pruned"):
-        prune_by_ratio(classifier(rigid), 0.5)
+    with pytest.raises(PareflowError, match="No layer of test can lose channels"):
+        networks.prune(classifier(rigid), 0.5)
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
@@ -141,7 +141,7 @@ def test_any_concatenation_into_any_groups(groups, per_group, split, ratio, leas
             head=networks.head(20),
         )
     )
-    pruned = prune_by_ratio(original, ratio, least)
+    pruned = networks.prune(original, ratio, least)
     assert_same_as_silencing_the_removed_channels(original, pruned)
     for before, after in zip(widths(original), widths(pruned), strict=True):
         assert min(before, least) <= after <= before
@@ -151,4 +151,4 @@ def test_any_concatenation_into_any_groups(groups, per_group, split, ratio, leas
 @pytest.mark.parametrize("name", ["resnet18", "mobilenetv3_small_100", "resnext50_32x4d"])
 def test_real_architectures_lose_half_of_every_layer(name):
     original = classifier(timm.create_model(name), outputs=1000, side=32)
-    assert widths(prune_by_ratio(original, 0.5)) == [w // 2 for w in widths(original)[:-1]] + [1000]
+    assert widths(networks.prune(original, 0.5)) == [w // 2 for w in widths(original)[:-1]] + [1000]

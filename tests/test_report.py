@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from pareflow.measure.host import describe_host
 from pareflow.measure.latency import Timing, Timings
 from pareflow.measure.statistics import Estimate
 from pareflow.models.card import Card, Cost
+from pareflow.prune.record import Epoch, LayerChange, Record
 from pareflow.report.page import write_page
 from pareflow.report.results import Results, Row, Score, agreement, score
 from pareflow.report.tables import write_metrics, write_results_csv
@@ -20,7 +22,7 @@ from pareflow.report.tables import write_metrics, write_results_csv
 TINY = Preprocessing(1, (1, 1))
 
 
-def results(names, source="photos", host="desk", unreadable=()):
+def results(names, source="photos", host="desk", unreadable=(), records=None):
     estimate = Estimate(50, 40, 60)
     timings = [Timing(name, "torch", "fp32", "cpu", 1, 1, [[1.0], [2.0]]) for name in names]
     rows = [
@@ -32,6 +34,7 @@ def results(names, source="photos", host="desk", unreadable=()):
         Crops(Path(), source, TINY, ["a"], [0], 1, list(unreadable), 0),
         Timings(replace(describe_host(), name=host), names[0], 0, timings),
         rows,
+        records or {},
     )
 
 
@@ -85,3 +88,18 @@ def test_the_page_flags_demonstration_data_and_unstable_timings(tmp_path, source
     page = (tmp_path / "index.html").read_text()
     assert ("demonstration data" in page.partition("<h2>")[0]) == warned
     assert '<small class="unstable">' in page
+
+
+def test_the_page_shows_each_layer_before_and_after_and_the_learning_curves(tmp_path):
+    epochs = [Epoch(0, 0, 0, None, 0.9, 50), Epoch(1, 3, 1, 1, 0.4, 75), Epoch(2, 5, 1, 1, 0.5, 80)]
+    records = {
+        "dense": Record([LayerChange("stem", 64, 64, None, None, None, False)]),
+        "fixed": Record([LayerChange("stem", 64, 64, None, None, None, True)]),
+        "light": Record([LayerChange("stem", 64, 48, "spatial", 32, 0.0125, False)], epochs),
+    }
+    write_page(results(list(records), records=records), tmp_path / "index.html")
+    page = (tmp_path / "index.html").read_text().partition("<h2>Layers")[2]
+    text = " ".join(re.sub("<[^>]*>", " ", page).split())
+    assert "fixed light stem 12.50 64 64, cannot shrink 48, rank 32 (k×1, 1×k)" in text
+    assert "Epochs: 2, of 4.0 s each. Epoch 1 was kept" in text
+    assert "validation</text>" in page

@@ -54,7 +54,7 @@ class Workspace:
         ran = re.findall(
             r"(?:Running stage|Stage) '(.+)'(?::| is cached)", self.run(*TOOLS["dvc"], **variables)
         )
-        assert ran == ["probe"]
+        assert ran == ["probe", "verify"]
 
     def set(self, key, value):
         yaml, (*sections, name) = YAML(), key.split(".")

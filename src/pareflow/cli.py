@@ -57,34 +57,40 @@ def init(folder: Annotated[Path, Argument(file_okay=False)]) -> None:
 def prune(
     source: Source,
     output: Output,
-    ratio: Annotated[float, Option(min=0, max=0.99, help="The share of channels to remove.")],
+    ratio: Annotated[float | None, Option(help="The share of channels to remove.")] = None,
+    macs: Annotated[float | None, Option(help="The share of the work to keep.")] = None,
+    speedup: Annotated[float | None, Option(help="In ONNX Runtime, on this host.")] = None,
     images: Annotated[
-        Path | None,
-        Option(exists=True, file_okay=False, help="Photographs to compare with the original on."),
+        Path | None, Option(exists=True, file_okay=False, help="Photographs; no labels needed.")
     ] = None,
+    max_images: Annotated[int, Option(min=2, help="The most photographs to draw.")] = 1024,
+    repair: Annotated[Literal["refit", "none"], Option(help="`none` is plain L1.")] = "refit",
+    finetune: Annotated[str | None, Option(help="Train afterwards: '{epochs: 20}'.")] = None,
     min_channels: Annotated[int, Option(min=1, help="No layer gets narrower than this.")] = 2,
+    seed: int = 0,
     weights: Weights = None,
     preprocessing: Overrides = None,
 ) -> None:
-    """Remove channels. Writes model.onnx and the checkpoint."""
-    from pareflow.images.datasets import draw_from_folder
-    from pareflow.measure.preview import preview_agreement
-    from pareflow.models.card import DESCRIPTION, ONNX, TENSORS
-    from pareflow.models.checkpoint import save_checkpoint
-    from pareflow.models.delivery import delivering
-    from pareflow.models.export import export_onnx
-    from pareflow.prune.ratio import prune_by_ratio
+    """Shrink a model by a ratio or to a budget. Writes model.onnx and the checkpoint."""
+    from pareflow.flow.settings import parse_section
+    from pareflow.params import FinetuneParams, VariantParams
 
-    with host_lock(exclusive=False), delivering(output, [TENSORS, DESCRIPTION, ONNX]) as draft:
-        original = _load(source, weights, preprocessing)
-        pruned = prune_by_ratio(original, ratio, min_channels)
-        logger.info("kept %.1f%% of the MACs", 100 * pruned.cost().macs / original.cost().macs)
-        if images:
-            crops = draw_from_folder(images, draft / "calibration", original.card.preprocessing)
-            agreement = preview_agreement(original, pruned, crops)
-            logger.info("agrees with the original on %.1f%% (%.1f to %.1f) of them", *agreement)
-        save_checkpoint(pruned, draft)
-        export_onnx(pruned, draft / ONNX)
+    tuning = parse_section(FinetuneParams, finetune) if finetune else None
+    goal = {"ratio": ratio, "macs": macs, "speedup": speedup}
+    params = parse_section(
+        VariantParams, goal | {"repair": repair, "seed": seed, "finetune": tuning}
+    )
+    if not images and not params.unchanged and (repair == "refit" or tuning):
+        raise PareflowError(
+            "Give a folder of photographs with --images. Only --repair none needs none."
+        )
+
+    from pareflow.prune.standalone import prune_into
+    from pareflow.prune.variant import Variant
+
+    with host_lock(exclusive=params.is_timed()):
+        model = _load(source, weights, preprocessing)
+        prune_into(output, model, Variant.of(params.model_dump(), min_channels), images, max_images)
 
 
 @app.command()
@@ -149,13 +155,15 @@ def _parse_shape(text: str) -> tuple[str, list[int]]:
 
 
 def _load(source: str, weights: Path | None, preprocessing: str | None) -> "Classifier":
-    from pareflow.flow.settings import parse_preprocessing
+    from pareflow.flow.settings import parse_section
     from pareflow.models.checkpoint import load_checkpoint
     from pareflow.models.loading import load_model
+    from pareflow.params import PreprocessingParams
 
     sys.path.insert(0, "")  # as `python -m` does, for a module of the user's own
     if not Path(source).is_dir():
-        return load_model(source, weights, parse_preprocessing(preprocessing or "{}"))
+        overrides = parse_section(PreprocessingParams, preprocessing or {})
+        return load_model(source, weights, overrides.model_dump(exclude_none=True))
     if weights or preprocessing:
         raise PareflowError("A checkpoint has its own weights and preprocessing. Give neither.")
     return load_checkpoint(Path(source))

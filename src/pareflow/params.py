@@ -3,9 +3,9 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from pareflow.errors import did_you_mean
 
@@ -19,10 +19,11 @@ def locate(path: str) -> Path:
     """Where a path in `params.yaml` points.
 
     A queued experiment runs in a copy of the workspace that lacks whatever git does not track.
-    DVC_ROOT then names the real workspace.
+    DVC_ROOT then names the real workspace. A folder is always taken from there, as git may track
+    only a part of it.
     """
     here = Path(path).expanduser()
-    return here if here.exists() else Path(os.environ.get("DVC_ROOT", ".")) / here
+    return here if here.is_file() else Path(os.environ.get("DVC_ROOT", ".")) / here
 
 
 def _distinct(values: list[T]) -> list[T]:
@@ -76,6 +77,10 @@ def _on_unit_scale(values: list[float]) -> list[float]:
 
 
 Count = Annotated[int, Field(ge=1)]
+BatchSize = Annotated[int, Field(ge=1, le=4096)]
+Threads = Annotated[int, Field(ge=1, le=1024)]
+Seed = Annotated[int, Field(ge=0, le=2**32)]
+Device = Literal["auto", "cpu", "cuda"]
 Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Side | Annotated[list[Side], Field(min_length=2, max_length=2)]
 PerChannel = (Field(min_length=1, max_length=3), AfterValidator(_on_unit_scale))
@@ -90,9 +95,9 @@ class Section(BaseModel):
         """The files and folders that this section names, by key. Their content is an input."""
         return {}
 
-    def user_modules(self) -> list[str]:
-        """The Python modules that this section names. Their code is an input."""
-        return []
+    def is_timed(self) -> bool:
+        """Whether these values make a step choose by measured time, which binds it to the host."""
+        return False
 
 
 class PreprocessingParams(Section):
@@ -113,6 +118,7 @@ class ModelParams(Section):
         return {"weights": locate(self.weights)} if self.weights else {}
 
     def user_modules(self) -> list[str]:
+        """Their code is an input of every step that builds the model."""
         module = self.source.partition(":")[0]
         return [] if module in ("timm", "torchvision") else [module]
 
@@ -128,7 +134,7 @@ class DataParams(Section):
     calibration_images: Count = 256
     evaluation_images: Count = 2000
     classes: File | None = None
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: Seed = 0
     imagenette: ArchiveParams | None = None
 
     def user_files(self) -> dict[str, Path]:
@@ -139,9 +145,47 @@ class DataParams(Section):
         return {key: locate(path) for key, path in paths.items()}
 
 
+class FinetuneParams(Section):
+    epochs: Count = 20
+    batch_size: BatchSize = 32
+    learning_rate: Annotated[float, Field(ge=1e-7, le=1)] = 1e-3
+    patience: Count = 5
+    device: Device = "auto"
+
+
 class VariantParams(Section):
-    ratio: Annotated[float, Field(ge=0, le=0.99)]
-    repair: Literal["none"] = "none"
+    ratio: Annotated[float, Field(ge=0, le=0.99)] | None = None
+    macs: Annotated[float, Field(ge=0.001, le=1)] | None = None
+    speedup: Annotated[float, Field(ge=1.01)] | None = None
+    batch: BatchSize = 1
+    threads: Threads | None = None
+    repair: Literal["refit", "none"] = "refit"
+    seed: Seed = 0
+    finetune: FinetuneParams | None = None
+
+    @field_validator("finetune", mode="before")
+    @classmethod
+    def _true_means_the_defaults(cls, value: object) -> object:
+        return ({} if value else None) if isinstance(value, bool) else value
+
+    @model_validator(mode="after")
+    def _keys_go_together(self) -> Self:
+        if [self.ratio, self.macs, self.speedup].count(None) != 2:
+            raise ValueError("give exactly one of ratio, macs and speedup.")
+        if self.repair == "none" and self.ratio is None:
+            raise ValueError("macs and speedup always refit. Remove `repair`, or use a ratio.")
+        if self.speedup is None and self.model_fields_set & {"batch", "threads"}:
+            raise ValueError("batch and threads say how speedup is measured. Remove them.")
+        if self.finetune and self.unchanged:
+            raise ValueError("the unpruned model is the reference. Remove `finetune`.")
+        return self
+
+    @property
+    def unchanged(self) -> bool:
+        return self.ratio == 0 or self.macs == 1
+
+    def is_timed(self) -> bool:
+        return self.speedup is not None
 
 
 class PruneParams(Section):
@@ -153,7 +197,7 @@ class PruneParams(Section):
     @field_validator("variants")
     @classmethod
     def _names_do_not_clash(cls, variants: dict[str, VariantParams]) -> dict[str, VariantParams]:
-        if ORIGINAL in variants and variants[ORIGINAL].ratio:
+        if ORIGINAL in variants and not variants[ORIGINAL].unchanged:
             raise ValueError(f"'{ORIGINAL}' means the unpruned model. Rename that variant.")
         if len({name.casefold() for name in variants}) < len(variants):
             raise ValueError("two names differ only in case, as folders may not. Rename one.")
@@ -164,14 +208,12 @@ class MeasureParams(Section):
     runtimes: Annotated[
         list[Literal["onnxruntime", "torch"]], Field(min_length=1), AfterValidator(_distinct)
     ] = ["onnxruntime", "torch"]
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Device = "auto"
 
 
 class LatencyParams(Section):
-    batch_sizes: Annotated[
-        list[Annotated[int, Field(ge=1, le=4096)]], Field(min_length=1), AfterValidator(_distinct)
-    ] = [1, 8]
-    threads: Annotated[int, Field(ge=1, le=1024)] | None = None
+    batch_sizes: Annotated[list[BatchSize], Field(min_length=1), AfterValidator(_distinct)] = [1, 8]
+    threads: Threads | None = None
     seconds: Annotated[float, Field(ge=0.01, le=3600)] = 2
 
 

@@ -1,12 +1,14 @@
-"""Needs only pytest, torch, safetensors and NumPy: `PYTHONPATH=src python -m pytest tests/gpu`."""
+"""Run these with `PYTHONPATH=src python -m pytest tests/gpu`. They need no DVC or pydantic."""
 
 import networks
 import numpy as np
+import photographs
 import pytest
 import torch
 
 from pareflow import Stopwatch
 from pareflow.models.checkpoint import save_checkpoint
+from pareflow.prune.finetune import Finetuning, finetune
 from pareflow.runtimes.pytorch import TorchRunner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -45,3 +47,14 @@ def test_the_stopwatch_stops_only_when_the_gpu_has():
         for _ in range(20):
             matrix @ matrix
     assert torch.cuda.current_stream().query()
+
+
+def test_fine_tuning_learns_on_the_gpu_and_hands_back_a_cpu_model(tmp_path):
+    teacher, student = networks.load("residual"), networks.load("chain")
+    crops = photographs.textures(tmp_path, 64, teacher.card.preprocessing)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    epochs = finetune(student, teacher, crops, Finetuning(5, 8, 0.05), seed=0, folder=tmp_path)
+    assert torch.cuda.max_memory_allocated() > before
+    assert epochs[-1].validation_loss < epochs[0].validation_loss / 2
+    assert student.module(student.example()).device.type == "cpu"

@@ -24,7 +24,9 @@ def test_an_experiment_is_shown_compared_and_plotted(workspace):
     change = json.loads(workspace.run("dvc", "metrics", "diff", "--json"))["reports/metrics.json"]
     assert change["half.latency_ms"]["new"] == metrics["half"]["latency_ms"]
 
-    (plot,) = json.loads(workspace.run("dvc", "plots", "diff", "--json"))["data"].values()
+    plot = json.loads(workspace.run("dvc", "plots", "diff", "--json"))["data"][
+        "reports/frontier.csv"
+    ]
     points = {(point["rev"], point["variant"]) for point in plot[0]["content"]["data"]["values"]}
     assert points == {(rev, name) for rev in ("HEAD", "workspace") for name in ("dense", "half")}
     workspace.assert_nothing_to_do()
@@ -34,11 +36,13 @@ def test_a_queued_experiment_runs_its_own_code_and_finds_untracked_files(workspa
     shutil.copytree(CHECKOUT / "src", workspace / "src")
     workspace.append("src/pareflow/report/tables.py", "\nMAX_METRICS = 5\n")
     workspace.commit()
-    workspace.run("dvc", "exp", "run", "--queue", "-n", "queued", "-S", "data.calibration_images=2")
+    workspace.run(
+        "dvc", "exp", "run", "--queue", "-n", "queued", "-S", "+data.evaluation_images=10"
+    )
     workspace.append("src/pareflow/report/tables.py", "\nraise SystemExit('the wrong copy')\n")
     workspace.run("dvc", "exp", "run", "--run-all")
     shown = experiments(workspace)["queued"]
-    assert (shown["data.calibration_images"], float(shown["dense.top1"])) == ("2", 90)
+    assert (shown["data.evaluation_images"], float(shown["dense.top1"])) == ("10", 90)
     assert shown["dense.agreement"] == ""
 
 

@@ -34,7 +34,9 @@ def test_our_reading_of_dvc_yaml_is_dvcs_own(workspace, monkeypatch):
     workspace.set("prune.variants.très mince", {"ratio": 1e-1})
     ours = Graph.load().stages
     with Repo() as repo:
-        theirs = {stage.addressing: stage for stage in repo.index.stages if stage.name != "probe"}
+        theirs = {
+            stage.addressing: stage for stage in repo.index.stages if not stage.always_changed
+        }
         assert theirs.keys() == ours.keys()
         for name, stage in theirs.items():
             files = [dep.def_path for dep in stage.deps if dep not in stage.params]
@@ -92,9 +94,9 @@ def test_a_new_photograph_is_scored_and_nothing_is_pruned_or_timed(workspace, to
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-def test_a_changed_calibration_photograph_leaves_the_scores_alone(workspace, tool):
+def test_a_changed_calibration_photograph_leaves_unchanged_models_scores_alone(workspace, tool):
     photographs.write(workspace / "../photographs/calibration/red/0.png", "red", seed=7)
-    assert workspace.build(tool) == {"data"}
+    assert workspace.build(tool) == {"data", "prune@dense", "prune@half", "latency", "report"}
     workspace.assert_nothing_to_do()
 
 
@@ -107,7 +109,7 @@ def test_a_changed_calibration_photograph_leaves_the_scores_alone(workspace, too
         ("../photographs/evaluation/white/0.png", {"data"}),
         ("workflow/scripts/export.py", {"export@dense", "export@half"}),
         ("src/pareflow/prune/surgery.py", {"prune@dense", "prune@half"}),
-        ("src/pareflow/measure/stopwatch.py", {"latency"}),
+        ("src/pareflow/measure/accuracy.py", SCORING - {"report"}),
         ("src/pareflow/report/index.html.jinja", {"report"}),
         ("src/pareflow/cli.py", set()),
     ],

@@ -1,6 +1,8 @@
 """Kills, damage and edits in mid-run never pass as done."""
 
+import hashlib
 import os
+import shutil
 import signal
 import time
 
@@ -91,3 +93,36 @@ def test_damage_is_rebuilt_when_there_is_no_cache_to_restore_from(workspace):
     (workspace / "reports/index.html").write_text("")
     assert workspace.build("snakemake") == {"report"}
     workspace.assert_nothing_to_do()
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_damaged_file_in_dvcs_cache_is_replaced(workspace, tool):
+    healthy = (workspace / "reports/results.csv").read_bytes()
+    name = hashlib.md5(healthy).hexdigest()
+    cached = workspace / f".dvc/cache/files/md5/{name[:2]}/{name[2:]}"
+    cached.unlink()
+    cached.write_bytes(healthy[:50])
+    cached.chmod(0o444)  # DVC takes a read-only file on trust
+    shutil.rmtree(workspace / "reports")
+    if tool == "dvc":
+        assert "damaged copy of reports" in workspace.run(*TOOLS[tool], fails=True)
+    assert workspace.build(tool) == {"report"}
+    assert cached.read_bytes() == (workspace / "reports/results.csv").read_bytes() == healthy
+
+
+def test_an_idle_snakemake_makes_up_for_a_missed_commit(workspace):
+    workspace.run("rm", "-rf", "dvc.lock", ".dvc/cache")
+    workspace.assert_nothing_to_do()
+
+
+def test_a_later_step_refuses_a_model_whose_code_changed_since_the_probe(workspace):
+    workspace.append("model.py", "nn.ReLU = nn.Tanh\n")
+    output = workspace.run("dvc", "repro", "--force", "--single-item", "export@half", fails=True)
+    assert "export.json is out of date" in output
+
+
+def test_code_that_the_probe_cannot_follow_is_refused(workspace):
+    (workspace / "vendor").mkdir()
+    (workspace / "vendor/backbone.py").touch()
+    workspace.append("model.py", "import sys\nsys.path.append('vendor')\nimport backbone\n")
+    assert "backbone.py would go unnoticed" in workspace.run(*TOOLS["snakemake"], fails=True)

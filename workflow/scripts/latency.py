@@ -9,7 +9,7 @@ from pareflow.runtimes.catalogue import ModelFiles
 def latency(step: Step) -> None:
     params, checkpoints = step.params, step.inputs("prune")
     models = {name: ModelFiles(checkpoints[name], f) for name, f in step.inputs("export").items()}
-    unpruned = [name for name, variant in params.prune.variants.items() if variant.ratio == 0]
+    unpruned = [name for name, variant in params.prune.variants.items() if variant.unchanged]
     if not unpruned:
         models = {ORIGINAL: ModelFiles(step.input("model"), step.input("original")), **models}
     timings = time_models(

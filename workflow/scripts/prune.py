@@ -1,15 +1,21 @@
-"""Remove channels, as one variant asks."""
+"""Shrink the model as one variant asks, refit it, and fine-tune it if asked."""
 
 from pareflow.flow.step import Step, run_step
+from pareflow.images.crops import Crops
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
-from pareflow.prune.ratio import prune_by_ratio
+from pareflow.prune.variant import Variant, make_variant
 
 
 def prune(step: Step) -> None:
     params = step.params.prune
-    model = load_checkpoint(step.input("model"))
-    pruned = prune_by_ratio(model, params.variants[step.variant].ratio, params.min_channels)
+    pruned, record = make_variant(
+        load_checkpoint(step.input("model")),
+        Variant.of(params.variants[step.variant].model_dump(), params.min_channels),
+        Crops.load(step.input("data") / "calibration"),
+        step.state,
+    )
     save_checkpoint(pruned, step.output)
+    record.save(step.output)
 
 
 run_step(prune)

@@ -1,12 +1,18 @@
-"""Write results.csv, metrics.json, frontier.csv and index.html."""
+"""Write results.csv, metrics.json, index.html, and the data of `dvc plots`."""
 
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.measure.latency import TIMINGS, Timings
 from pareflow.params import ORIGINAL
+from pareflow.prune.record import Record
 from pareflow.report.page import write_page
 from pareflow.report.results import gather_results
-from pareflow.report.tables import write_frontier_csv, write_metrics, write_results_csv
+from pareflow.report.tables import (
+    write_finetuning_csv,
+    write_frontier_csv,
+    write_metrics,
+    write_results_csv,
+)
 from pareflow.runtimes.catalogue import ModelFiles
 
 
@@ -19,9 +25,11 @@ def report(step: Step) -> None:
         reference=step.input("reference"),
         timings=Timings.load(step.input("latency") / TIMINGS),
         evaluation=Crops.load(step.input("data") / "evaluation"),
+        records={name: Record.load(folder) for name, folder in step.inputs("prune").items()},
     )
     write_results_csv(results, step.output / "results.csv")
     write_frontier_csv(results, step.output / "frontier.csv")
+    write_finetuning_csv(results, step.output / "finetuning.csv")
     write_metrics(results, step.output / "metrics.json")
     write_page(results, step.output / "index.html")
 

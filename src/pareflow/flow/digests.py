@@ -36,7 +36,7 @@ def read_memo(path: Path) -> dict[str, Any]:
 
 
 class Digests:
-    """Call with a file for its SHA-256."""
+    """Call with a file for its SHA-256, or for `unreadable` if it cannot be opened."""
 
     def __init__(self, memo: Path = STATE / "digests.json") -> None:
         self._memo = memo
@@ -44,6 +44,12 @@ class Digests:
         self._used: dict[str, Any] = {}
 
     def __call__(self, file: Path) -> str:
+        try:
+            return self._digest(file)
+        except (FileNotFoundError, PermissionError):
+            return "unreadable"
+
+    def _digest(self, file: Path) -> str:
         status = file.stat()
         # Unlike mtime, ctime cannot be set back, so `cp -p` and `touch -r` hide nothing.
         identity = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]

@@ -1,18 +1,20 @@
-"""Snakemake's use of DVC's cache, so that neither tool redoes the other's work."""
+"""Direct use of DVC's cache, so that neither tool redoes the other's work."""
 
+import hashlib
 import logging
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dvc.exceptions import DvcException
+from dvc.exceptions import DvcException, NotDvcRepoError
 from dvc.repo import Repo, lock_repo
+from dvc.scm import SCMError
 from dvc.stage.cache import RunCacheNotFoundError
 
 from pareflow.errors import PareflowError
 from pareflow.flow.digests import Digests
-from pareflow.flow.graph import PROBE, Graph
-from pareflow.flow.receipts import stale_stages, why_stale
+from pareflow.flow.graph import PROBE, VERIFY, Graph
+from pareflow.flow.receipts import is_damaged, stale_stages, why_stale
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +33,8 @@ def restore_built_stages(graph: Graph, wanted: Collection[str]) -> None:
                     with suppress(RunCacheNotFoundError):
                         tracked[stage.name].remove_outs(force=True)
                         repo.stage_cache.restore(tracked[stage.name])
+                if is_damaged(stage.output, digests):
+                    evict_damaged_copies(stage.output)
                 if why_stale(stage, graph, digests):
                     unready.add(stage.name)
                 else:
@@ -43,6 +47,20 @@ def commit_fresh_stages(graph: Graph) -> None:
     with _repository() as repo:
         for name in [PROBE, *(name for name in graph.stages if name not in stale)]:
             repo.commit(name, force=True, relink=False)
+        if "report" not in stale:
+            repo.commit(VERIFY, force=True)
+
+
+def evict_damaged_copies(folder: Path) -> None:
+    """Delete cached files that this folder's may have come from, if they fail their own hash."""
+    sizes = {file.stat().st_size for file in folder.rglob("*") if file.is_file()}
+    with Repo(str(Path.cwd())) as repo:
+        cache = Path(repo.cache.local.path)
+    for file in cache.glob("??/*"):
+        if not file.suffix and file.stat().st_size in sizes:
+            with file.open("rb") as stream:
+                if hashlib.file_digest(stream, "md5").hexdigest() != file.parent.name + file.name:
+                    file.unlink()
 
 
 @contextmanager
@@ -51,5 +69,10 @@ def _repository() -> Iterator[Repo]:
     try:
         with Repo(str(Path.cwd())) as repo, lock_repo(repo):
             yield repo
+    except (NotDvcRepoError, SCMError) as error:
+        raise PareflowError(
+            "This folder is not a git and DVC repository. Run `git init` and commit its files, or "
+            "make a workspace with `pareflow init`."
+        ) from error
     except DvcException as error:
         raise PareflowError(f"DVC cannot record this run: {error}") from error

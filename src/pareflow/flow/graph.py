@@ -17,7 +17,7 @@ GRAPH_FILE = Path("dvc.yaml")
 SCRIPTS = Path("workflow/scripts")
 ARTIFACTS = Path("artifacts")
 STATE = Path(".pareflow")  # untracked, and safe to delete between runs
-PROBE = "probe"
+PROBE, VERIFY = "probe", "verify"  # the first and last stages under DVC; they build nothing
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Stage:
     params: dict[str, Any]  # the declared keys, with their values as written
     deps: tuple[Path, ...]
     output: Path
-    exclusive: bool
+    exclusive: bool  # nothing else runs on the host meanwhile
+    all_cores: bool
 
     @property
     def step(self) -> str:
@@ -44,7 +45,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Graph:
-    """The workspace in the current folder: its settings, and every stage but the probe."""
+    """The workspace in the current folder: its settings, and the stages that build something."""
 
     settings: Settings
     stages: dict[str, Stage]
@@ -58,7 +59,11 @@ class Graph:
             resolved = DataResolver(repository, "", read_yaml(GRAPH_FILE)).resolve()["stages"]
         except DvcException as error:
             raise PareflowError(f"{GRAPH_FILE} is not valid: {error}") from None
-        stages = [_stage(name, body, settings) for name, body in resolved.items() if name != PROBE]
+        stages = [
+            _stage(name, body, settings)
+            for name, body in resolved.items()
+            if name not in (PROBE, VERIFY)
+        ]
         return cls(settings, {stage.name: stage for stage in stages})
 
     def upstream(self, stage: Stage) -> list[Stage]:
@@ -83,11 +88,14 @@ def _stage(name: str, body: dict[str, Any], settings: Settings) -> Stage:
                 f"{PARAMS_FILE} has no `{key}`, which DVC needs because stage {name} declares it. "
                 "Put it back; a section may be just `{}`."
             ) from None
+    meta = body.get("meta", {})
+    exclusive = meta.get("exclusive", False) or any(s.is_timed() for s in settings.sections(params))
     return Stage(
         name=name,
         command=body["cmd"],
         params=params,
         deps=tuple(map(Path, body.get("deps", []))),
         output=Path(outs[0]),
-        exclusive=body.get("meta", {}).get("exclusive", False),
+        exclusive=exclusive,
+        all_cores=exclusive or meta.get("all_cores", False),
     )

@@ -2,12 +2,10 @@
 
 `artifacts/probe/host.json` describes this machine. `artifacts/probe/<step>.json` holds hashes of
 the code that the step would import, library versions, and hashes of the user's files that its
-parameters name.
+parameters name. Where its parameters make it choose by measured time, it holds the host as well.
 """
 
-import logging
 import os
-import shutil
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -18,16 +16,14 @@ from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests, combined, write_whole
 from pareflow.flow.graph import ARTIFACTS, PROBE, SCRIPTS, Graph, Stage
 from pareflow.flow.imports import imports_of
-from pareflow.flow.receipts import RECEIPT, Receipt
+from pareflow.flow.upkeep import clear_away
 from pareflow.formats import Format
 from pareflow.images.folders import find_photographs
 from pareflow.measure.host import describe_host
-from pareflow.params import Section
-
-logger = logging.getLogger(__name__)
 
 FINDINGS = ARTIFACTS / PROBE
 _FORMAT = Format("probe", 1)
+_RUNS_USER_MODULES = "pareflow.models.sources"
 
 
 def run_probe() -> None:
@@ -50,7 +46,7 @@ def probe(graph: Graph, digests: Digests) -> None:
     make_user_modules_importable()
     findings: dict[Path, str] = {}
     for stage in graph.stages.values():
-        if FINDINGS / f"{stage.step}.json" not in stage.deps:
+        if _own_finding(stage) not in stage.deps:
             raise PareflowError(
                 f"Add {FINDINGS / stage.step}.json to the deps of stage {stage.step}, or it "
                 "would not notice changes to its code."
@@ -76,21 +72,25 @@ def require_current_findings(stage: Stage, graph: Graph, digests: Digests) -> No
         )
 
 
-def clear_away(graph: Graph, digests: Digests) -> None:
-    """Remove the folders of variants that are gone, and void the receipts of damaged folders.
+def require_watched_imports(stage: Stage) -> None:
+    """Refuse code in the workspace that was imported in a way that the probe cannot follow."""
+    watched = _FORMAT.read(_own_finding(stage))["code"]
+    for name, module in list(sys.modules.items()):
+        file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        ours = name.partition(".")[0] in ("pareflow", "__main__", "__mp_main__")
+        local = file.is_relative_to(Path.cwd()) or (not file.is_absolute() and file.is_file())
+        installed = "site-packages" in file.parts or file.is_relative_to(sys.base_prefix)
+        if local and not (ours or installed or name in watched):
+            raise PareflowError(
+                f"Edits to {file} would go unnoticed. Import it with a plain `import` statement, "
+                "and put its folder on PYTHONPATH instead of changing sys.path."
+            )
 
-    DVC would hash the first into later stages' deps. It trusts size and mtime, so it could miss
-    the second.
-    """
-    outputs = {stage.output for stage in graph.stages.values()}
-    for folder in [path.parent for path in ARTIFACTS.glob(f"*/*/{RECEIPT}")]:
-        if folder not in outputs and Receipt.read(folder):
-            logger.info("removing %s, which is no longer in the graph", folder)
-            shutil.rmtree(folder)
-    for folder in outputs:
-        if (receipt := Receipt.read(folder)) and receipt.damaged_files(folder, digests):
-            logger.warning("%s is damaged and will be replaced", folder)
-            (folder / RECEIPT).unlink()
+
+def _own_finding(stage: Stage) -> Path:
+    """Variants share their step's file, unless the stage asks for one of its own."""
+    own = FINDINGS / f"{stage.name}.json"
+    return own if own in stage.deps else FINDINGS / f"{stage.step}.json"
 
 
 def _probed_deps(stage: Stage) -> list[Path]:
@@ -100,22 +100,24 @@ def _probed_deps(stage: Stage) -> list[Path]:
 def _finding(file: Path, stage: Stage, graph: Graph, digests: Digests) -> str:
     if file.stem == "host":
         return _FORMAT.dumps(asdict(describe_host()))
-    return _FORMAT.dumps(_step_fingerprint(file.stem, stage, graph, digests))
+    return _FORMAT.dumps(_step_fingerprint(stage, graph, digests))
 
 
-def _step_fingerprint(step: str, stage: Stage, graph: Graph, digests: Digests) -> dict[str, Any]:
-    script = SCRIPTS / f"{step}.py"
+def _step_fingerprint(stage: Stage, graph: Graph, digests: Digests) -> dict[str, Any]:
+    script = SCRIPTS / f"{stage.step}.py"
     if not script.is_file():
         raise PareflowError(f"Stage {stage.name} needs the script {script}.")
-    declared = [getattr(graph.settings.params, key, None) for key in stage.params]
-    sections = [section for section in declared if isinstance(section, Section)]
-    imports = imports_of(script, [name for s in sections for name in s.user_modules()])
+    sections = graph.settings.sections(stage.params)
+    imports = imports_of(script)
+    if _RUNS_USER_MODULES in imports.files:
+        imports = imports_of(script, graph.settings.params.model.user_modules())
     return {
         "code": {name: digests(file) for name, file in sorted(imports.files.items())},
         "libraries": dict(sorted(imports.libraries.items())),
         "files": {
             key: _content(path, digests) for s in sections for key, path in s.user_files().items()
         },
+        "host": asdict(describe_host()) if any(s.is_timed() for s in sections) else None,
     }
 
 

@@ -68,6 +68,12 @@ class Receipt:
         ]
 
 
+def is_damaged(folder: Path, digests: Digests) -> bool:
+    """Whether the folder has a receipt and does not match it."""
+    receipt = Receipt.read(folder)
+    return bool(receipt.damaged_files(folder, digests)) if receipt else (folder / RECEIPT).exists()
+
+
 def why_stale(stage: Stage, graph: Graph, digests: Digests) -> str | None:
     """Why the stage must run, given its inputs as they are on disk. None if it need not."""
     receipt = Receipt.read(stage.output)

@@ -16,10 +16,12 @@ from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_cache import commit_fresh_stages, restore_built_stages
 from pareflow.flow.graph import STATE, Graph, Stage
 from pareflow.flow.locks import lock
-from pareflow.flow.probe import clear_away, probe
+from pareflow.flow.probe import probe
 from pareflow.flow.receipts import RECEIPT, stale_stages
+from pareflow.flow.upkeep import clear_away
 
 _STAMPS = STATE / "fresh"
+_UNRECORDED = STATE / "unrecorded"  # exists from the start of a run until DVC has its results
 
 
 class Schedule:
@@ -38,6 +40,9 @@ class Schedule:
                 for records in ("locks", "incomplete", "metadata"):
                     shutil.rmtree(Path(".snakemake", records), ignore_errors=True)
                 self._stamp_fresh_stages()
+                # Snakemake calls no hook when it has nothing to do.
+                if not self.reasons and (_UNRECORDED.exists() or not Path("dvc.lock").exists()):
+                    self._record()
 
     def stamp(self, stage: Stage) -> str:
         return str(_STAMPS / stage.name)
@@ -59,6 +64,7 @@ class Schedule:
 
     def start(self) -> None:
         with console("pareflow"):
+            _UNRECORDED.touch()
             clear_away(self.graph, Digests())
             due = {job.rule.name for job in self._workflow.dag.needrun_jobs()}
             forced = {rule.name for rule in self._workflow.dag.forcerules} & due
@@ -67,9 +73,14 @@ class Schedule:
             restore_built_stages(self.graph, due - forced)
 
     def finish(self) -> None:
-        # Loaded again, as DVC records the parameters as they are now.
         with console("pareflow"):
-            commit_fresh_stages(Graph.load())
+            self._record()
+
+    def _record(self) -> None:
+        commit_fresh_stages(
+            Graph.load()
+        )  # loaded again: DVC records the parameters as they are now
+        _UNRECORDED.unlink(missing_ok=True)
 
     def _stamp_fresh_stages(self) -> None:
         digests = Digests()

@@ -1,10 +1,11 @@
 """Reading `params.yaml`, and explaining what is wrong with it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -12,9 +13,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from pareflow.errors import PareflowError, nearest
-from pareflow.params import Params, PreprocessingParams
+from pareflow.params import Params, Section
 
 PARAMS_FILE = Path("params.yaml")
+S = TypeVar("S", bound=Section)
 
 _EXPECTED = {
     "int_type": "a whole number",
@@ -38,6 +40,15 @@ class Settings:
         for name in key.split("."):
             value = value[name]
         return value
+
+    def sections(self, keys: Iterable[str]) -> list[Section]:
+        """The validated values of those dotted keys that are whole sections."""
+        values = (reduce(child, key.split("."), self.params) for key in keys)
+        return [value for value in values if isinstance(value, Section)]
+
+
+def child(parent: Any, name: str) -> Any:
+    return parent[name] if isinstance(parent, dict) else getattr(parent, name)
 
 
 def read_yaml(path: Path) -> Any:
@@ -65,15 +76,16 @@ def read_settings(path: Path = PARAMS_FILE) -> Settings:
         raise PareflowError(f"{path} is not valid:\n{problems}") from None
 
 
-def parse_preprocessing(text: str) -> dict[str, Any]:
-    """`model.preprocessing`, as typed on the command line."""
+def parse_section(section: type[S], values: str | dict[str, Any]) -> S:
+    """A part of `params.yaml` from the command line: YAML text, or values."""
     try:
-        overrides = PreprocessingParams.model_validate(YAML(typ="safe").load(text))
+        return section.model_validate(
+            YAML(typ="safe").load(values) if isinstance(values, str) else values
+        )
     except YAMLError:
-        raise PareflowError(f"'{text}' is not YAML like '{{crop: 160, channels: bgr}}'.") from None
+        raise PareflowError(f"'{values}' is not YAML of the form '{{key: value}}'.") from None
     except ValidationError as error:
-        raise PareflowError(" ".join(_explain(error, PreprocessingParams))) from None
-    return overrides.model_dump(exclude_none=True)
+        raise PareflowError(" ".join(_explain(error, section))) from None
 
 
 def _explain(error: ValidationError, root: type[BaseModel]) -> list[str]:
@@ -83,7 +95,7 @@ def _explain(error: ValidationError, root: type[BaseModel]) -> list[str]:
     # Unknown keys go first, since a misspelt key is also reported as a missing one.
     for details in sorted(error.errors(), key=lambda details: details["type"] != "extra_forbidden"):
         path, section = _resolve(details, root)
-        key = ".".join(path) or "the top level"
+        key = ".".join(path)
         if details["type"] == "extra_forbidden":
             meant = nearest(path[-1], section.model_fields)
             misspelt.add(".".join([*path[:-1], meant or ""]))
@@ -91,7 +103,7 @@ def _explain(error: ValidationError, root: type[BaseModel]) -> list[str]:
         elif key not in misspelt and (key not in lines or "_type" not in details["type"]):
             # A value with alternative forms fails once per form; keep the one it was meant as.
             lines[key] = _describe(details)
-    return [f"{key}: {problem}" for key, problem in lines.items()]
+    return [f"{key}: {problem}" if key else problem for key, problem in lines.items()]
 
 
 def _resolve(details: ErrorDetails, section: type[BaseModel]) -> tuple[list[str], type[BaseModel]]:

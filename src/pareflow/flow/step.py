@@ -1,12 +1,14 @@
 """What a script in `workflow/scripts/` is given, and how its output comes to count as done."""
 
+import hashlib
+import json
 import logging
 import os
 import shutil
 import sys
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,8 +17,13 @@ from pareflow.errors import PareflowError, did_you_mean, some_of
 from pareflow.flow.digests import Digests
 from pareflow.flow.graph import STATE, Graph, Stage
 from pareflow.flow.locks import host_lock, lock
-from pareflow.flow.probe import make_user_modules_importable, require_current_findings
+from pareflow.flow.probe import (
+    make_user_modules_importable,
+    require_current_findings,
+    require_watched_imports,
+)
 from pareflow.flow.receipts import Receipt, Recipe, why_stale
+from pareflow.flow.settings import child
 from pareflow.params import Params
 
 logger = logging.getLogger(__name__)
@@ -31,6 +38,7 @@ class Step:
     variant: str  # empty outside a `foreach`
     params: Params  # only the keys that the stage declares can be read
     output: Path  # an empty folder, moved into place if the step succeeds
+    state: Path  # for what must outlive a failed attempt at the same inputs; not yet created
     digest: Callable[[Path], str]
     _upstream: list[Stage]
 
@@ -85,16 +93,21 @@ def _build(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
     draft = STATE / "drafts" / stage.name
     shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
     draft.mkdir(parents=True)
+    states = STATE / "attempts" / stage.name
+    state = states / hashlib.sha256(json.dumps(asdict(recipe), sort_keys=True).encode()).hexdigest()
     params = cast(Params, _Declared(graph.settings.params, stage.params))
     started, status, reason = time.monotonic(), "ok", ""
     try:
         try:
-            work(Step(stage.variant, params, draft, digests, graph.upstream(stage)))
+            work(Step(stage.variant, params, draft, state, digests, graph.upstream(stage)))
         except Skip as skip:
             status, reason = "skipped", str(skip)
         _require_same_recipe(stage, recipe, digests)
+        require_current_findings(stage, graph, digests)
+        require_watched_imports(stage)
         Receipt(stage.name, recipe, digests.of_folder(draft), status, reason).write(draft)
         _replace(stage.output, draft)
+        shutil.rmtree(states, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     if reason:
@@ -136,9 +149,9 @@ class _Declared:
         self._section, self._declared, self._prefix = section, declared, prefix
 
     def __getattr__(self, name: str) -> Any:
-        key, section = self._prefix + name, self._section
+        key = self._prefix + name
         if key in self._declared or any(d.startswith(f"{key}.") for d in self._declared):
-            value = section[name] if isinstance(section, dict) else getattr(section, name)
+            value = child(self._section, name)
             return value if key in self._declared else _Declared(value, self._declared, f"{key}.")
         raise PareflowError(f"The script reads `{key}`. Add that to its params in dvc.yaml.")
 

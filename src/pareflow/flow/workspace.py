@@ -43,8 +43,13 @@ def create_workspace(folder: Path) -> None:
         if not _run(folder, "git", "config", "--default", "", "--get", key):
             _run(folder, "git", "config", key, stand_in)
     added = (*_SHIPPED, ".gitignore", ".dvc", ".dvcignore")
-    _run(folder, "git", "add", "--", *added)
-    _run(folder, "git", "commit", "--quiet", "--message", "Add the pareflow pipeline", "--", *added)
+    try:
+        _run(folder, "git", "add", "--", *added)
+        _run(folder, "git", "commit", "--message", "Add the pareflow pipeline", "--", *added)
+    except PareflowError as error:
+        raise PareflowError(
+            f"The workspace is in {folder}, but commit it yourself before you use it. {error}"
+        ) from None
 
 
 def _template() -> Path:

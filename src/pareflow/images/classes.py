@@ -61,7 +61,9 @@ class ClassIndex:
             )
         if matches:
             return matches[0]
-        if folder.isdecimal() and int(folder) < self._outputs:
+        # Where classes are named by numbers, a stray number is not an index.
+        numbered = any(name.isdecimal() for name in self._main)
+        if folder.isdecimal() and int(folder) < self._outputs and not numbered:
             return int(folder)
         raise PareflowError(
             f"Class folder '{folder}' is none of the model's {self._outputs} classes."

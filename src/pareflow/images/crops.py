@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pareflow.formats import Format
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.images.transforms import normalise
+from pareflow.images.transforms import Pixels, normalise
 
 PIXELS = "crops.bgr"  # photographs × height × width × 3 bytes, with no header
 _INDEX = "index.json"
@@ -34,11 +34,14 @@ class Crops:
 
     def batches(self, size: int) -> Iterator[NDArray[np.float32]]:
         """The model's inputs. Read and not mapped, so that memory stays flat."""
+        for start in range(0, len(self), size):
+            crops = map(self.pixels, range(start, min(start + size, len(self))))
+            yield np.stack([normalise(crop, self.preprocessing) for crop in crops])
+
+    def pixels(self, index: int) -> Pixels:
         shape = (*self.preprocessing.crop, 3)
-        with (self.folder / PIXELS).open("rb") as stream:
-            while pixels := stream.read(size * math.prod(shape)):
-                crops = np.frombuffer(pixels, np.uint8).reshape(-1, *shape)
-                yield np.stack([normalise(crop, self.preprocessing) for crop in crops])
+        size = math.prod(shape)
+        return np.fromfile(self.folder / PIXELS, np.uint8, size, offset=index * size).reshape(shape)
 
     def write_index(self) -> None:
         _FORMAT.write(

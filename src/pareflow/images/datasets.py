@@ -3,7 +3,6 @@
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -54,9 +53,7 @@ def write_sets(
 ) -> tuple[Crops, Crops]:
     """Draw both sets into `calibration/` and `evaluation/` below `folder`."""
     evaluation_labels = _labels(evaluation, classes)
-    calibration_labels = None
-    with suppress(PareflowError):  # calibration needs no labels, so its folders may mean anything
-        calibration_labels = _labels(calibration, classes)
+    calibration_labels = _labels_if_any(calibration, classes)
 
     order = calibration_order(calibration.photographs, evaluation.photographs, seed)
     first, used = _write(
@@ -70,13 +67,26 @@ def write_sets(
 
 
 def draw_from_folder(
-    source: Path, folder: Path, preprocessing: Preprocessing, limit: int = 256
+    source: Path,
+    folder: Path,
+    preprocessing: Preprocessing,
+    limit: int,
+    classes: ClassIndex | None = None,
+    seed: int = 0,
 ) -> Crops:
-    """One unlabelled set, for a command that has no evaluation set to keep apart from."""
+    """A calibration set, for a command that has no evaluation set to keep it apart from."""
     pool = Pool(str(source), photographs_in(source, digest=str), limit)
-    return _write(
-        folder, pool, class_spread_order(pool.photographs, 0), None, preprocessing, set()
-    )[0]
+    labels = _labels_if_any(pool, classes) if classes else None
+    order = class_spread_order(pool.photographs, seed)
+    return _write(folder, pool, order, labels, preprocessing, set())[0]
+
+
+def _labels_if_any(pool: Pool, classes: ClassIndex) -> dict[str | None, int] | None:
+    """Calibration needs no labels, so its folders may mean anything."""
+    try:
+        return _labels(pool, classes)
+    except PareflowError:
+        return None
 
 
 def _labels(pool: Pool, classes: ClassIndex) -> dict[str | None, int] | None:

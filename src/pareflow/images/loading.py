@@ -46,7 +46,7 @@ def read_photograph(file: Path) -> Pixels:
     # Unlike imread, imdecode fails on a truncated JPEG instead of filling it with grey.
     try:
         pixels = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
-    except cv2.error:
+    except (cv2.error, FileNotFoundError, PermissionError):
         pixels = None
     if pixels is None:
         raise UnreadableError(f"{file} is not a readable photograph.")

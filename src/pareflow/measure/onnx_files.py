@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from pareflow.errors import PareflowError
+from pareflow.errors import PareflowError, did_you_mean
 from pareflow.measure.host import usable_cores
 from pareflow.measure.latency import Candidate, Timings, batch_size, measure_latency
 from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
@@ -30,6 +30,9 @@ def time_onnx_files(
             )
             for file in files
         ]
+        known = {name for runner in runners for name in runner.input_names}
+        for name in shapes.keys() - known:
+            raise PareflowError(f"The models have no input '{name}'.{did_you_mean(name, known)}")
         candidates = [
             Candidate(name, runner, runner.random_inputs(batch, shapes))
             for batch in list(dict.fromkeys(batch_sizes)) or [0]

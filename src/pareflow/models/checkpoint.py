@@ -1,8 +1,10 @@
 """A checkpoint is a folder of safetensors and JSON, never a pickle.
 
-Loading rebuilds the architecture from its source, then gives each layer its stored shape.
+Loading rebuilds the architecture from its source, factors the layers that were factored, and gives
+each layer its stored shape.
 """
 
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -16,6 +18,7 @@ from torch import nn
 from pareflow.errors import PareflowError, first_line, some_of
 from pareflow.models.card import CHECKPOINT, DESCRIPTION, TENSORS, Card
 from pareflow.models.classifier import Classifier
+from pareflow.models.factored import Factored
 from pareflow.models.sources import open_source
 
 _SHAPE_ATTRIBUTES = (
@@ -36,11 +39,18 @@ def save_checkpoint(model: Classifier, folder: Path) -> None:
         for name, tensor in named_tensors(model.module).items()
     }
     layers = {name: shape for name, m in model.module.named_modules() if (shape := _shape(m))}
+    modules = model.module.named_modules()
+    factored = {name: m.form for name, m in modules if isinstance(m, Factored)}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / TENSORS).write_bytes(save(tensors))
     CHECKPOINT.write(
         folder / DESCRIPTION,
-        {"card": asdict(model.card), "cost": asdict(model.cost()), "layers": layers},
+        {
+            "card": asdict(model.card),
+            "cost": asdict(model.cost()),
+            "factored": factored,
+            "layers": layers,
+        },
     )
 
 
@@ -54,6 +64,9 @@ def load_checkpoint(folder: Path) -> Classifier:
 
     with torch.random.fork_rng(devices=[]):
         module = open_source(card.source).architecture(card.outputs).cpu().float().eval()
+    for name, form in description["factored"].items():
+        with suppress(AttributeError):  # reported below, with the other differences
+            module.set_submodule(name, Factored(module.get_submodule(name), form, rank=1).eval())
     tensors, layers = named_tensors(module), dict(module.named_modules())
     if strays := sorted((tensors.keys() ^ stored.keys()) | (description["layers"].keys() - layers)):
         raise PareflowError(

@@ -34,6 +34,8 @@ def load_model(
             source,
         )
     module = module.cpu().float().eval()
+    for parameter in module.parameters():  # channels-last weights would clutter the export
+        parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
     chosen = builder.preprocessing(module).updated(preprocessing or {})
     outputs = _count_outputs(module, chosen, source)
     return Classifier(
@@ -77,6 +79,11 @@ def _count_outputs(module: nn.Module, preprocessing: Preprocessing, source: str)
         raise PareflowError(
             f"{source} returns {returned} for 2 photographs. A classifier must return one tensor "
             "of shape [photographs, classes]."
+        )
+    if scores.shape[1] < 2:
+        raise PareflowError(
+            f"{source} has one output, so every version of it would pick the same class. Return "
+            "two scores: torch.cat([torch.zeros_like(logit), logit], dim=1)."
         )
     return scores.shape[1]
 

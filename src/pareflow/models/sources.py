@@ -1,8 +1,11 @@
 """`timm:NAME`, `torchvision:NAME` and `package.module:function`."""
 
 import math
+import re
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import deepcopy
 from importlib import import_module
 from typing import Any, cast
 
@@ -116,6 +119,9 @@ class _Torchvision(Source):
 class _Function(Source):
     def __init__(self, module_name: str, name: str) -> None:
         self._source = f"{module_name}:{name}"
+        if module_name.endswith(".py") or not re.fullmatch(r"\w+(\.\w+)*", module_name):
+            meant = module_name.removesuffix(".py").strip("./").replace("/", ".")
+            raise PareflowError(f"Name a module and not a file: '{meant}:{name}'.")
         try:
             module = import_module(module_name)
         except ImportError as error:
@@ -124,23 +130,38 @@ class _Function(Source):
                 f"Could not import {module_name}: {first_line(error)}.{hint} A module of your own "
                 "goes in the workspace, or must be installed."
             ) from error
+        except Exception as error:
+            raise PareflowError(f"Importing {module_name} failed: {_located(error)}.") from error
         if not callable(function := getattr(module, name, None)):
             hint = did_you_mean(name, dir(module))
             raise PareflowError(f"{module_name} has no function '{name}'.{hint}")
         self._function = function
 
     def architecture(self, outputs: int | None = None) -> nn.Module:
+        return deepcopy(self._call())  # callers change it, and the function may keep it
+
+    def pretrained(self) -> nn.Module:
+        if (module := self._call()) is self._call():
+            raise PareflowError(
+                f"{self._source}() returns the same object each time, so its weights could be "
+                "random unnoticed. Build the model inside it, or give a file of weights."
+            )
+        return deepcopy(module)
+
+    def _call(self) -> nn.Module:
         try:
             module = self._function()
         except Exception as error:
-            raise PareflowError(f"Calling {self._source}() failed: {error!r}.") from error
+            raise PareflowError(f"Calling {self._source}() failed: {_located(error)}.") from error
         if not isinstance(module, nn.Module):
             kind = type(module).__name__
             raise PareflowError(f"{self._source}() returned {kind}, not a torch.nn.Module.")
         return module
 
-    def pretrained(self) -> nn.Module:
-        return self.architecture()
+
+def _located(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{error!r} at {frame.filename}, line {frame.lineno}"
 
 
 def _download(source: str, create: Callable[[], nn.Module]) -> nn.Module:

@@ -25,6 +25,8 @@ def read_weights(file: Path) -> Weights:
             return load_file(file)
         content = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        if "GLOBAL" not in str(error):  # torch's word for a reference to code
+            raise PareflowError(f"{file} is not a file of weights.") from error
         raise PareflowError(
             f"{file} holds more than tensors, and loading it could run code. Save only the "
             "weights: torch.save(model.state_dict(), path)."

@@ -18,9 +18,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch.fx import Node
 
-from pareflow.errors import PareflowError, first_line
 from pareflow.models.checkpoint import named_tensors
 from pareflow.models.classifier import Classifier
+from pareflow.prune.tracing import arguments, operator_name, shape_of, tensor_names, trace
 
 Channels = NDArray[np.int64]
 Axes = tuple[Channels, ...]  # of one tensor: for each axis, the channel at each position
@@ -35,24 +35,15 @@ class Coupling:
     # The weights of convolutions and linear layers, in running order. Axis 0 holds the filters.
     filters: list[str] = field(default_factory=list)
     depthwise: set[str] = field(default_factory=set)
-    # Groups × channels. Each group must keep as many channels as the others.
+    # Groups × channels that are convolved or normalised together. Each must keep as many.
     even_groups: list[Channels] = field(default_factory=list)
     # For a grouped convolution's weight, axis 1 means other channels in each group.
     grouped_inputs: dict[str, Channels] = field(default_factory=dict)
 
 
 def trace_coupling(model: Classifier) -> Coupling:
-    try:
-        program = torch.export.export(model.module, (model.example(),))
-    except Exception as error:  # tracing runs the user's code
-        raise PareflowError(
-            f"PyTorch could not trace {model.card.source}: {first_line(error)}."
-        ) from error
-    signature = program.graph_signature
-    tracer = _Tracer(
-        {**signature.inputs_to_parameters, **signature.inputs_to_buffers},
-        named_tensors(model.module),
-    )
+    program = trace(model, batch=2)
+    tracer = _Tracer(tensor_names(program), named_tensors(model.module))
     for node in program.graph.nodes:
         tracer.visit(node)
     return tracer.result()
@@ -68,10 +59,6 @@ def _fixed(size: int) -> Channels:
     return np.full(size, FIXED, np.int64)
 
 
-def _shape(node: Node) -> tuple[int, ...]:
-    return tuple(node.meta["val"].shape)
-
-
 class _Tracer:
     def __init__(self, names: dict[str, str], tensors: dict[str, torch.Tensor]) -> None:
         self._found = Coupling()
@@ -85,12 +72,12 @@ class _Tracer:
 
     def visit(self, node: Node) -> None:
         if node.name in self._names:
-            self._axes[node] = self._stored(self._names[node.name], _shape(node))
+            self._axes[node] = self._stored(self._names[node.name], shape_of(node))
         elif node.target is operator.getitem and node.all_input_nodes[0] in self._axes:
             self._axes[node] = self._axes[node.all_input_nodes[0]][node.args[1]]
         elif node.op == "output" or node.meta.get("val") is not None:
-            rule = _rule_for(node.target)
-            axes = rule(self, node, **_arguments(node)) if rule else None
+            rule = _rule_for(node)
+            axes = rule(self, node, **arguments(node)) if rule else None
             self._axes[node] = self._unknown(node) if axes is None else axes
 
     def result(self) -> Coupling:
@@ -149,7 +136,7 @@ class _Tracer:
     def convolution(
         self, node: Node, input: Node, weight: Node, bias: Node | None, groups: int, **_: Any
     ) -> Axes | None:
-        if weight.name not in self._names or len(_shape(input)) != len(_shape(weight)):
+        if weight.name not in self._names or len(shape_of(input)) != len(shape_of(weight)):
             return None
         batch, channels, *spatial = self._axes[input]
         outputs, name = self._layer(weight, bias), self._names[weight.name]
@@ -163,14 +150,14 @@ class _Tracer:
             self._tie(channels, first_use.ravel())
             self._found.even_groups += [first_use, outputs.reshape(groups, -1)]
         self._fix(*spatial)
-        return (batch, outputs, *map(_fixed, _shape(node)[2:]))
+        return (batch, outputs, *map(_fixed, shape_of(node)[2:]))
 
-    def per_channel(self, node: Node, input: Node, num_groups: int = 1, **_: Any) -> Axes:
+    def per_channel(self, node: Node, input: Node, num_groups: int = 0, **_: Any) -> Axes:
         """Normalisation and PReLU, whose vectors run along axis 1."""
         axes: Axes = self._axes[input]
         vectors = [self._axes[vector][0] for vector in node.all_input_nodes if vector is not input]
         self._tie(axes[1], *(vector for vector in vectors if len(vector) > 1))
-        if num_groups > 1:
+        if num_groups:
             self._found.even_groups.append(axes[1].reshape(num_groups, -1))
         return axes
 
@@ -179,16 +166,24 @@ class _Tracer:
         if not isinstance(node.meta["val"], torch.Tensor):
             return None
         result = []
-        for axis, size in enumerate(_shape(node), start=-len(_shape(node))):
+        for axis, size in enumerate(shape_of(node), start=-len(shape_of(node))):
             full = [a[axis] for a in operands if -axis <= len(a) and len(a[axis]) == size]
             result.append(self._tie(*full) if full else _fixed(size))
         return tuple(result)
 
-    def resize(self, node: Node, input: Node, **_: Any) -> Axes:
+    def layer_norm(self, node: Node, input: Node, **_: Any) -> Axes | None:
+        self._found.even_groups.append(self._axes[input][-1][np.newaxis])
+        return self.broadcast(node)
+
+    def resize(self, node: Node, input: Node, **_: Any) -> Any:
         """Pooling, padding, slicing and the like pass on the axes whose size they leave alone."""
-        pairs = list(zip(self._axes[input], _shape(node), strict=True))
+        value = node.meta["val"]
+        with_indices = not isinstance(value, torch.Tensor)
+        shape = (value[0] if with_indices else value).shape
+        pairs = list(zip(self._axes[input], shape, strict=True))
         self._fix(*(axis for axis, size in pairs if len(axis) != size))
-        return tuple(axis if len(axis) == size else _fixed(size) for axis, size in pairs)
+        axes = tuple(axis if len(axis) == size else _fixed(size) for axis, size in pairs)
+        return [axes, axes] if with_indices else axes
 
     def reduce(
         self, node: Node, input: Node, dim: Any = None, keepdim: bool = False, **_: Any
@@ -205,7 +200,7 @@ class _Tracer:
         return left if isinstance(node.meta["val"], torch.Tensor) else [left, left]
 
     def concatenate(self, node: Node, tensors: list[Node], dim: int) -> Axes | None:
-        parts, rank = [self._axes[tensor] for tensor in tensors], len(_shape(node))
+        parts, rank = [self._axes[tensor] for tensor in tensors], len(shape_of(node))
         if any(len(part) != rank for part in parts):
             return None
         return tuple(
@@ -237,7 +232,7 @@ class _Tracer:
 
     def reshape(self, node: Node, input: Node, **_: Any) -> Axes:
         """An axis survives if it is kept or merged with fixed ones, but not if it is split."""
-        axes, shape = self._axes[input], _shape(node)
+        axes, shape = self._axes[input], shape_of(node)
         starts = np.cumprod([1, *map(len, axes)])  # each axis spans starts[i] to starts[i + 1]
         result, lost = [], set(range(len(axes)))
         for position, size in enumerate(shape):
@@ -260,8 +255,10 @@ _OPERATORS: dict[_Rule, str] = {
     _Tracer.linear: "linear",
     _Tracer.convolution: "conv1d conv2d",
     _Tracer.per_channel: "batch_norm instance_norm group_norm prelu",
-    _Tracer.broadcast: "layer_norm rms_norm expand expand_as hardswish mish relu6",
+    _Tracer.broadcast: "expand expand_as hardswish mish relu6",
+    _Tracer.layer_norm: "layer_norm rms_norm",
     _Tracer.resize: (
+        "max_pool1d avg_pool1d adaptive_max_pool1d adaptive_max_pool2d "
         "max_pool2d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d upsample_nearest2d "
         "upsample_bilinear2d pad slice dropout feature_dropout softmax log_softmax "
         "alias clone contiguous detach to"
@@ -277,17 +274,7 @@ _OPERATORS: dict[_Rule, str] = {
 _RULES = {name: rule for rule, names in _OPERATORS.items() for name in names.split()}
 
 
-def _rule_for(target: Any) -> _Rule | None:
-    if not isinstance(target, torch._ops.OpOverload):
-        return None
-    if torch.Tag.pointwise in target.tags:
+def _rule_for(node: Node) -> _Rule | None:
+    if torch.Tag.pointwise in getattr(node.target, "tags", ()):
         return _Tracer.broadcast
-    return _RULES.get(target.overloadpacket.__name__.removesuffix("_"))
-
-
-def _arguments(node: Node) -> dict[str, Any]:
-    """By the names in the operator's schema, with defaults filled in."""
-    declared = node.target._schema.arguments  # type: ignore[union-attr]
-    names = ["input" if argument.name == "self" else argument.name for argument in declared]
-    defaults = {name: a.default_value for name, a in zip(names, declared, strict=True)}
-    return defaults | dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+    return _RULES.get(operator_name(node))

@@ -1,83 +1,113 @@
-"""Pruning every layer by the same share."""
+"""Which channels a ratio removes: how many from each layer, and the weakest by L1 norm."""
 
-import logging
-from dataclasses import replace
+import math
+from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 import torch
-from torch import nn
+from numpy.typing import NDArray
+from scipy.optimize import Bounds, LinearConstraint, milp
 
-from pareflow.errors import PareflowError, some_of
+from pareflow.errors import PareflowError
 from pareflow.models.checkpoint import named_tensors
 from pareflow.models.classifier import Classifier
-from pareflow.prune.coupling import FIXED, Coupling, components, trace_coupling
-from pareflow.prune.selection import Mask, choose_removed, l1_norms, target_width
-from pareflow.prune.surgery import without_channels
-
-logger = logging.getLogger(__name__)
+from pareflow.prune.coupling import FIXED, Channels, Coupling
+from pareflow.prune.surgery import Mask, removable
 
 
-def prune_by_ratio(model: Classifier, ratio: float, min_channels: int = 2) -> Classifier:
-    """A copy with `ratio` of each layer's channels removed, those of least L1 norm first."""
-    if not 0 <= ratio < 1:
-        raise PareflowError(f"The ratio is the share to remove, from 0 to below 1, not {ratio}.")
-    if ratio == 0:
-        return model
-    coupling = trace_coupling(model)
-    norms = l1_norms(coupling, named_tensors(model.module))
-    removed = choose_removed(coupling, norms, ratio, min_channels)
-    if not _runs(without_channels(model.module, coupling, removed), model):
-        removed = _where_it_runs(model, coupling, removed)
-    if intact := _left_intact(coupling, removed, ratio, min_channels):
-        if not removed.any():
-            raise PareflowError(
-                f"No layer of {model.card.source} can be pruned: its code fixes their widths, or "
-                "computes their weights. Only ratio 0 works for it."
-            )
-        logger.warning(
-            "left %d layers intact, as the model's code or their groups fix their width: %s",
-            len(intact),
-            some_of(intact, 8),
-        )
-    return replace(model, module=without_channels(model.module, coupling, removed))
-
-
-def _runs(narrow: nn.Module, model: Classifier) -> bool:
-    example = model.example()
-    try:
-        with torch.no_grad():
-            return bool(narrow(example).shape == (len(example), model.card.outputs))
-    except (RuntimeError, ValueError, IndexError, AssertionError):
-        return False
-
-
-def _where_it_runs(model: Classifier, coupling: Coupling, removed: Mask) -> Mask:
-    """Keep what the model's code cannot lose.
-
-    A trace does not show whether the 400 in `x.view(-1, 400)` was computed or typed, so this tries
-    each family of coupled layers in turn.
-    """
-    together = [coupling.tensors[n][0] for n in coupling.filters if n not in coupling.depthwise]
-    together = [c[c != FIXED] for c in (*together, *(g.ravel() for g in coupling.even_groups))]
-    family = components(
-        coupling.count,
-        np.concatenate([channels[1:] for channels in together]),
-        np.concatenate([channels[:-1] for channels in together]),
-    )
-    accepted = np.zeros_like(removed)
-    for number in np.unique(family[removed]):
-        trial = accepted | (removed & (family == number))
-        if _runs(without_channels(model.module, coupling, trial), model):
-            accepted = trial
-    return accepted
-
-
-def _left_intact(coupling: Coupling, removed: Mask, ratio: float, min_channels: int) -> list[str]:
-    """The layers, the classifier aside, that should have lost channels and lost none."""
-    layers = {name: coupling.tensors[name][0] for name in coupling.filters[:-1]}
-    return [
+def choose_by_ratio(
+    model: Classifier, coupling: Coupling, ratio: float, min_channels: int
+) -> tuple[Mask, list[str]]:
+    """The channels to remove, and the layers that should lose some but cannot."""
+    norms = _l1_norms(coupling, named_tensors(model.module))
+    removed = removable(model, coupling, _weakest(coupling, norms, ratio, min_channels))
+    all_but_classifier = {name: coupling.tensors[name][0] for name in coupling.filters[:-1]}
+    stuck = [
         name.removesuffix(".weight")
-        for name, channels in layers.items()
-        if target_width(len(channels), ratio, min_channels) < len(channels)
+        for name, channels in all_but_classifier.items()
+        if _target_width(len(channels), ratio, min_channels) < len(channels)
         and not removed[channels].any()
     ]
+    if stuck and not removed.any():
+        raise PareflowError(
+            f"No layer of {model.card.source} can lose channels: its code fixes their widths, or "
+            "computes their weights."
+        )
+    return removed, stuck
+
+
+def _target_width(width: int, ratio: float, min_channels: int) -> int:
+    return max(math.floor(width * (1 - ratio) + 0.5), min(width, min_channels))
+
+
+def _l1_norms(coupling: Coupling, tensors: Mapping[str, torch.Tensor]) -> NDArray[np.float64]:
+    """For each channel, the summed L1 norm of all the filters that write to it."""
+    norms = np.zeros(coupling.count)
+    for name in coupling.filters:
+        filters = tensors[name].detach().double().abs().flatten(1).sum(dim=1)
+        np.add.at(norms, coupling.tensors[name][0], filters.numpy())
+    return norms
+
+
+def _weakest(
+    coupling: Coupling, importance: NDArray[np.float64], ratio: float, min_channels: int
+) -> Mask:
+    layers = [coupling.tensors[n][0] for n in coupling.filters if n not in coupling.depthwise]
+    cells = _interchangeable(layers, coupling.even_groups)
+    removed = np.zeros(coupling.count, bool)
+    if cells:
+        counts = _counts_to_keep(cells, layers, coupling, ratio, min_channels)
+        for cell, count in zip(cells, counts, strict=True):
+            removed[cell[np.argsort(-importance[cell], kind="stable")[count:]]] = True
+    return removed
+
+
+def _interchangeable(layers: list[Channels], even_groups: list[Channels]) -> list[Channels]:
+    """The removable channels, in cells that lie in the same layers and the same groups."""
+    places: dict[int, list[int]] = defaultdict(list)
+    for index, channels in enumerate([*layers, *(row for rows in even_groups for row in rows)]):
+        for channel in channels.tolist():
+            places[channel].append(index)
+    cells = defaultdict(list)
+    for channel, place in places.items():
+        if channel != FIXED and place[0] < len(layers):
+            cells[tuple(place)].append(channel)
+    return [np.array(cell) for cell in cells.values()]
+
+
+def _counts_to_keep(
+    cells: list[Channels], layers: list[Channels], coupling: Coupling, ratio: float, least: int
+) -> list[int]:
+    """Bring each layer as near to its target as equal groups allow.
+
+    Rounding each cell by itself fails where a concatenation feeds a grouped convolution, so this
+    is a small integer program. Its unknowns are the number removed from each cell, then how far
+    each layer ends above and below its target.
+    """
+    cell_of = np.full(coupling.count, len(cells))
+    for index, cell in enumerate(cells):
+        cell_of[cell] = index
+    sizes = np.array([len(cell) for cell in cells])
+
+    def loss(channels: Channels) -> NDArray[np.float64]:
+        """How many of these positions go with one channel of each cell."""
+        return np.asarray(np.bincount(cell_of[channels], minlength=len(cells) + 1)[:-1] / sizes)
+
+    widths = np.array([len(layer) for layer in layers])
+    targets = np.array([_target_width(width, ratio, least) for width in widths])
+    slack = np.eye(len(layers))
+    distance = np.hstack([np.array([loss(layer) for layer in layers]), slack, -slack])
+    constraints = [LinearConstraint(distance, widths - targets, widths - targets)]
+    uneven = [loss(row) - loss(rows[0]) for rows in coupling.even_groups for row in rows[1:]]
+    if uneven:
+        constraints.append(LinearConstraint(np.pad(uneven, [(0, 0), (0, 2 * len(layers))]), 0, 0))
+    solution = milp(
+        # Halfway between two widths, the wider one wins.
+        np.repeat([0, 1, 1.01], [len(cells), len(layers), len(layers)]),
+        constraints=constraints,
+        integrality=1,
+        bounds=Bounds(0, np.concatenate([sizes - 1, widths, targets - np.minimum(widths, least)])),
+        options={"mip_rel_gap": 0},
+    )
+    return [int(count) for count in sizes - solution.x[: len(cells)].round()]

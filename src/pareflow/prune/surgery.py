@@ -4,11 +4,14 @@ from copy import deepcopy
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from pareflow.models.checkpoint import named_tensors
-from pareflow.prune.coupling import Coupling
-from pareflow.prune.selection import Mask
+from pareflow.models.classifier import Classifier
+from pareflow.prune.coupling import FIXED, Coupling, components
+
+Mask = NDArray[np.bool_]  # by channel
 
 
 def without_channels(module: nn.Module, coupling: Coupling, removed: Mask) -> nn.Module:
@@ -28,6 +31,38 @@ def without_channels(module: nn.Module, coupling: Coupling, removed: Mask) -> nn
     for layer in narrow.modules():
         _describe_new_shape(layer)
     return narrow
+
+
+def removable(model: Classifier, coupling: Coupling, removed: Mask) -> Mask:
+    """Those of `removed` that the model's code can do without.
+
+    A trace does not show whether the 400 in `x.view(-1, 400)` was computed or typed, so this tries
+    each family of coupled layers in turn.
+    """
+    if _runs(without_channels(model.module, coupling, removed), model):
+        return removed
+    together = [coupling.tensors[n][0] for n in coupling.filters if n not in coupling.depthwise]
+    together = [c[c != FIXED] for c in (*together, *(g.ravel() for g in coupling.even_groups))]
+    family = components(
+        coupling.count,
+        np.concatenate([channels[1:] for channels in together]),
+        np.concatenate([channels[:-1] for channels in together]),
+    )
+    accepted = np.zeros_like(removed)
+    for number in np.unique(family[removed]):
+        trial = accepted | (removed & (family == number))
+        if _runs(without_channels(model.module, coupling, trial), model):
+            accepted = trial
+    return accepted
+
+
+def _runs(narrow: nn.Module, model: Classifier) -> bool:
+    example = model.example()
+    try:
+        with torch.no_grad():
+            return bool(narrow(example).shape == (len(example), model.card.outputs))
+    except (RuntimeError, ValueError, IndexError, AssertionError):
+        return False
 
 
 def _describe_new_shape(layer: nn.Module) -> None:

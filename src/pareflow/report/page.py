@@ -5,7 +5,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pareflow.measure.latency import STABLE_SPREAD
-from pareflow.report.plots import accuracy_against_latency
+from pareflow.report.plots import accuracy_against_latency, learning_curves
 from pareflow.report.results import Results
 
 
@@ -21,6 +21,7 @@ def write_page(results: Results, file: Path) -> None:
         batch: [row for row in results.rows if row.timing.batch == batch]
         for batch in dict.fromkeys(row.timing.batch for row in results.rows)
     }
+    shrunken = {name: r for name, r in results.records.items() if name != results.timings.baseline}
     page = templates.get_template("index.html.jinja").render(
         card=results.card,
         evaluation=results.evaluation,
@@ -29,6 +30,9 @@ def write_page(results: Results, file: Path) -> None:
         rows=results.rows,
         batches=batches,
         plot=accuracy_against_latency(next(iter(batches.values()))),
+        shrunken=shrunken,
+        layers=list(zip(*(record.layers for record in shrunken.values()), strict=True)),
+        curves={name: learning_curves(r) for name, r in shrunken.items() if r.epochs},
         stable_spread=STABLE_SPREAD,
     )
     # A file's name need not be valid Unicode.

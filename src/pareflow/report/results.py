@@ -13,6 +13,7 @@ from pareflow.measure.accuracy import NO_ANSWER, Ranking, load_predictions
 from pareflow.measure.latency import Timing, Timings
 from pareflow.measure.statistics import Estimate, paired_change, percentage, speedup
 from pareflow.models.card import TENSORS, Card, Cost
+from pareflow.prune.record import Record
 from pareflow.runtimes.catalogue import ModelFiles
 
 
@@ -47,6 +48,7 @@ class Results:
     evaluation: Crops
     timings: Timings
     rows: list[Row]
+    records: Mapping[str, Record]  # by variant
 
     def headline(self) -> list[Row]:
         """A row per variant, in the first runtime and at the first batch size."""
@@ -64,6 +66,7 @@ def gather_results(
     reference: Path,
     timings: Timings,
     evaluation: Crops,
+    records: Mapping[str, Record],
 ) -> Results:
     """`predictions` has a folder per model, and `reference` is the original's."""
     original = load_predictions(reference)["torch"]
@@ -85,7 +88,7 @@ def gather_results(
             )
         )
     return Results(
-        Card.of_checkpoint(models[timings.baseline].checkpoint), evaluation, timings, rows
+        Card.of_checkpoint(models[timings.baseline].checkpoint), evaluation, timings, rows, records
     )
 
 

@@ -28,6 +28,18 @@ def write_frontier_csv(results: Results, file: Path) -> None:
     _write_csv(file, points)
 
 
+def write_finetuning_csv(results: Results, file: Path) -> None:
+    points = [
+        {"variant": name, "epoch": epoch.epoch, "set": set_, "loss": round(loss, 6)}
+        for name, record in results.records.items()
+        for epoch in record.epochs
+        for set_, loss in (("training", epoch.training_loss), ("validation", epoch.validation_loss))
+        if loss is not None
+    ]
+    # With no point at all, `dvc plots` would warn that it cannot find the columns.
+    _write_csv(file, points or [dict.fromkeys(("variant", "epoch", "set", "loss"))])
+
+
 def write_metrics(results: Results, file: Path) -> None:
     """The host, then as many measures per variant as fit, the most telling first."""
     rows = results.headline()[: (MAX_METRICS - 1) // 2]

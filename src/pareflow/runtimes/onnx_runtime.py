@@ -7,25 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
-from pareflow.errors import PareflowError, did_you_mean
+from pareflow.errors import PareflowError
 from pareflow.runtimes.runner import Arrays, Device, Runner
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
+def session_options(threads: int) -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    options.log_severity_level = 4  # errors reach the user as exceptions
+    return options
+
+
 class OnnxRuntimeRunner(Runner):
     runtime = "onnxruntime"
 
     def __init__(self, file: Path, *, threads: int, device: Device = "auto") -> None:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
-        options.log_severity_level = 4  # errors reach the user as exceptions
+        options = session_options(threads)
         use_cuda = device != "cpu" and _CUDA in onnxruntime.get_available_providers()
         if use_cuda:
             onnxruntime.preload_dlls()  # finds the CUDA libraries that came with torch
@@ -43,13 +49,13 @@ class OnnxRuntimeRunner(Runner):
                 "ONNX Runtime cannot use a GPU here. Install onnxruntime-gpu in place of "
                 "onnxruntime, or choose the device `auto`."
             )
-        self.threads, self._file = threads, file
+        self.threads, self._file, self.precision = threads, file, _precision(file)
         self._bound: list[object] = []  # a binding does not keep its inputs' memory alive
-        self._names = [declared.name for declared in self._session.get_inputs()]
+        self.input_names = [declared.name for declared in self._session.get_inputs()]
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
         try:
-            return list(self._session.run(None, dict(zip(self._names, inputs, strict=True))))
+            return list(self._session.run(None, dict(zip(self.input_names, inputs, strict=True))))
         except Exception as error:
             raise PareflowError(
                 f"ONNX Runtime cannot run {self._file}: {_reason(error)}."
@@ -59,7 +65,7 @@ class OnnxRuntimeRunner(Runner):
         self.run(inputs)  # for its error message
         binding = self._session.io_binding()
         values = [onnxruntime.OrtValue.ortvalue_from_numpy(x, self.device) for x in inputs]
-        for name, value in zip(self._names, values, strict=True):
+        for name, value in zip(self.input_names, values, strict=True):
             binding.bind_ortvalue_input(name, value)
         for output in self._session.get_outputs():
             binding.bind_output(output.name, self.device)  # allocated by the first run, then reused
@@ -73,10 +79,6 @@ class OnnxRuntimeRunner(Runner):
         self, batch: int | None, shapes: Mapping[str, Sequence[int]]
     ) -> list[NDArray[Any]]:
         """Seeded inputs of the declared types. `shapes` settles free dimensions after the first."""
-        for name in shapes.keys() - self._names:
-            raise PareflowError(
-                f"{self._file} has no input '{name}'.{did_you_mean(name, self._names)}"
-            )
         random = np.random.default_rng(0)
         inputs = []
         for declared in self._session.get_inputs():
@@ -102,3 +104,15 @@ class OnnxRuntimeRunner(Runner):
 def _reason(error: Exception) -> str:
     """The message on one line, without its `[ONNXRuntimeError] : 2 : INVALID_ARGUMENT :`."""
     return " ".join(re.sub(r"^\[\w+\] : \d+ : \w+ :", "", str(error)).split()).rstrip(".")
+
+
+def _precision(file: Path) -> str:
+    """The narrowest arithmetic in the graph."""
+    if file.suffix == ".ort":
+        return "unknown"
+    graph = onnx.load(file, format="protobuf", load_external_data=False).graph
+    if any(re.search("(?i)quantize|QLinear|Integer", node.op_type) for node in graph.node):
+        return "int8"
+    types = {tensor.data_type for tensor in graph.initializer}
+    types |= {value.type.tensor_type.elem_type for value in graph.input}
+    return "fp16" if onnx.TensorProto.FLOAT16 in types else "fp32"

@@ -14,16 +14,19 @@ from pareflow.models.checkpoint import load_checkpoint
 from pareflow.runtimes.runner import Arrays, Device, Runner
 
 
+def torch_device(device: Device) -> str:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise PareflowError("PyTorch finds no GPU here. Choose the device `auto` or `cpu`.")
+    return "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+
+
 class TorchRunner(Runner):
     """Sets torch's thread count and denormal handling, which belong to the whole process."""
 
     runtime = "torch"
 
     def __init__(self, checkpoint: Path, *, threads: int, device: Device = "auto") -> None:
-        if device == "cuda" and not torch.cuda.is_available():
-            raise PareflowError("PyTorch finds no GPU here. Choose the device `auto` or `cpu`.")
-        self.device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
-        self.threads = threads
+        self.device, self.threads = torch_device(device), threads
         # Before any other work: worker threads inherit the flag only when they start.
         torch.set_flush_denormal(True)
         torch.set_num_threads(threads)

@@ -1,0 +1,61 @@
+"""The order in which to drop channels, given that the remaining ones will stand in for them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Reader(NamedTuple):
+    """What one layer makes of a set of channels. Both are channels × channels."""
+
+    covariance: Tensor
+    importance: Tensor
+
+
+def elimination_order(readers: Sequence[Reader], limit: int) -> tuple[Tensor, Tensor]:
+    """The first `limit` channels to drop, and the total error after each.
+
+    Dropping a channel costs the part of it that the others cannot predict, times its importance,
+    which then passes to those that predict it.
+    """
+    width = len(readers[0].covariance)
+    precision = torch.stack([_inverse(reader.covariance.double()) for reader in readers])
+    importance = torch.stack([reader.importance.double() for reader in readers])
+    left = torch.arange(width)
+    order, errors = [], []
+    while (dropped := width - len(left)) < limit:
+        costs = (importance.diagonal(dim1=1, dim2=2) / precision.diagonal(dim1=1, dim2=2)).sum(0)
+        ranked = costs.argsort(stable=True)
+        count = min(max(width // 48, 1), limit - dropped)  # wide layers go a few at a time
+        gone, rest = ranked[:count], ranked[count:]
+        leftover = torch.linalg.inv(_block(precision, gone, gone))
+        own, shared = _block(importance, gone, gone), _block(precision, rest, gone)
+        stand_in = -shared @ leftover
+        inherited = _block(importance, rest, gone) + stand_in @ own / 2
+        precision = _block(precision, rest, rest).baddbmm_(stand_in, shared.mT)
+        importance = (
+            _block(importance, rest, rest)
+            .baddbmm_(stand_in, inherited.mT)
+            .baddbmm_(inherited, stand_in.mT)
+        )
+        order.append(left[gone])
+        errors.append(((own * leftover).sum() / count).repeat(count))
+        left = left[rest]
+    return torch.cat(order), torch.cat(errors).cumsum(0)
+
+
+def unexplained(covariance: Tensor, gone: Tensor) -> Tensor:
+    """A matrix from all channels to the part of those in `gone` that the rest cannot predict."""
+    precision = _inverse(covariance.double())
+    return (precision[gone][:, gone].inverse() @ precision[gone]).float()
+
+
+def _block(matrices: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    return matrices.index_select(1, rows).index_select(2, columns)
+
+
+def _inverse(covariance: Tensor) -> Tensor:
+    ridge = 1e-3 * (covariance.diag() + covariance.diag().mean()) + 1e-20
+    return torch.cholesky_inverse(torch.linalg.cholesky(covariance + ridge.diag()))

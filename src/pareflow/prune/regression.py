@@ -1,0 +1,139 @@
+"""Fitting one layer's weights to the outputs that it should have. Every step is a linear solve."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pareflow.models.factored import Form
+from pareflow.prune.low_rank import Factors, LowRank
+from pareflow.prune.products import add_gram, times_transposed, transposed_times
+
+_RIDGES = (30.0, 3.0, 0.3, 0.03, 0.003)
+_MOST_RIDGE_FOR_FACTORS = 1e-2
+_ROUNDS = 3
+_OVERSHOOT = 1.6  # a ReLU hides about half of the outputs, so a plain step falls short
+# An error that is the same all over a photograph survives pooling, while others average out.
+_COHERENT_WEIGHT = 3
+
+
+class Rows(NamedTuple):
+    """Each tensor is groups × rows × columns. A photograph's rows are together."""
+
+    patches: Tensor
+    targets: Tensor
+    floors: Tensor | None  # a ReLU flattens all that is below these
+    per_photograph: int
+
+    def weighted(self, residual: Tensor) -> Tensor:
+        by_photograph = torch.unflatten(residual, 1, (-1, self.per_photograph))
+        coherent = by_photograph.mean(2, keepdim=True)
+        return by_photograph.add(coherent, alpha=_COHERENT_WEIGHT).flatten(1, 2)
+
+    def residual(self, predicted: Tensor, rectified: bool) -> Tensor:
+        """Where the ReLU hides the target, any prediction that it also hides is right."""
+        if self.floors is None or not rectified:
+            return self.targets - predicted
+        hidden = self.targets <= self.floors
+        return torch.where(hidden, predicted.minimum(self.floors), self.targets) - predicted
+
+
+class Factoring(NamedTuple):
+    form: Form
+    rank: int
+    kernel: tuple[int, int]
+    importance: Tensor
+
+
+class Fit(NamedTuple):
+    weight: Tensor  # groups × outputs × patch
+    mean: Tensor  # of the output
+    factors: Factors | None = None
+
+    def predict(self, rows: Rows) -> Tensor:
+        return times_transposed(rows.patches, self.weight).add_(self.mean)
+
+    def loss(self, rows: Rows, rectified: bool) -> float:
+        residual = rows.residual(self.predict(rows), rectified)
+        return float((residual * rows.weighted(residual)).mean())
+
+
+def add_covariance(total: Tensor, patches: Tensor, per_photograph: int) -> None:
+    """Of centred patches, with extra weight on each photograph's mean."""
+    means = patches.unflatten(1, (-1, per_photograph)).mean(2)
+    add_gram(total, patches, 1 / patches.shape[1])
+    add_gram(total, means, _COHERENT_WEIGHT / means.shape[1])
+
+
+class Regression:
+    """Ridge regression towards the weights that the layer has. It centres the patches in place.
+
+    The held-out rows choose the ridge, and say when further rounds stop helping.
+    """
+
+    def __init__(self, fitted: Rows, held: Rows, prior: Tensor, has_offset: bool) -> None:
+        self._fitted, self._held, self._prior, self._has_offset = fitted, held, prior, has_offset
+        self.origin = fitted.patches.mean(1, keepdim=True) * has_offset
+        for rows in (fitted, held):
+            rows.patches.sub_(self.origin)
+        self._covariance = torch.zeros(len(prior), prior.shape[-1], prior.shape[-1])
+        add_covariance(self._covariance, fitted.patches, fitted.per_photograph)
+        variances = self._covariance.diagonal(dim1=1, dim2=2)
+        typical = variances.mean(1, keepdim=True) + 1e-4 * variances.mean() + 1e-12
+        self._scale = (variances + typical) / 2
+
+    def solve(self, factoring: Factoring | None) -> Fit:
+        """Fit, then a few times over, solve for what the ReLU shows of the remaining error."""
+        ridge, root, fit = self._linear_fit()
+        if factoring:
+            covariance = self._regularised(min(ridge, _MOST_RIDGE_FOR_FACTORS))[0]
+            low_rank = LowRank(factoring.form, factoring.kernel, covariance, factoring.importance)
+
+        def constrained(fit: Fit) -> Fit:
+            if not factoring:
+                return fit
+            factors = low_rank.fit(fit.weight[0], factoring.rank, fit.factors)
+            return Fit(low_rank.product(factors)[None], fit.mean, factors)
+
+        fit = constrained(fit)
+        loss = fit.loss(self._held, rectified=True)
+        for _ in range(_ROUNDS if self._fitted.floors is not None or factoring else 0):
+            residual = self._fitted.residual(fit.predict(self._fitted), rectified=True)
+            restraint = ridge / 2 * self._scale[..., None] * (fit.weight - self._prior).mT
+            step = torch.cholesky_solve(self._pull(residual) - restraint, root).mT
+            shift = residual.mean(1, keepdim=True) * self._has_offset
+            length = _OVERSHOOT if self._fitted.floors is not None else 1
+            trial = constrained(
+                Fit(fit.weight + length * step, fit.mean + length * shift, fit.factors)
+            )
+            if not (trial_loss := trial.loss(self._held, rectified=True)) < loss:
+                break
+            fit, loss = trial, trial_loss
+        return fit
+
+    def _linear_fit(self) -> tuple[float, Tensor, Fit]:
+        """The best ridge, the Cholesky factor with it, and the fit that ignores the ReLU."""
+        mean = self._fitted.targets.mean(1, keepdim=True) * self._has_offset
+        pull = self._pull(self._fitted.targets - mean)
+        pull -= times_transposed(self._covariance, self._prior)
+        best: tuple[float, Tensor, Fit] | None = None
+        least = math.inf
+        for ridge in _RIDGES:
+            root = torch.linalg.cholesky(self._regularised(ridge))
+            fit = Fit(self._prior + torch.cholesky_solve(pull, root).mT, mean)
+            if not (loss := fit.loss(self._held, rectified=False)) < least and best:
+                break
+            best, least = (ridge, root, fit), loss
+        assert best
+        return best
+
+    def _pull(self, residual: Tensor) -> Tensor:
+        """The right-hand side of the normal equations."""
+        weighted = self._fitted.weighted(residual)
+        return transposed_times(weighted, self._fitted.patches).mT / residual.shape[1]
+
+    def _regularised(self, ridge: float) -> Tensor:
+        result = self._covariance.clone()
+        result.diagonal(dim1=1, dim2=2).add_(ridge * self._scale)
+        return result

@@ -1,0 +1,113 @@
+"""What each way of shrinking a network would cost in KL divergence from the original.
+
+A layer's moments give a whole curve of errors at once, but take neighbouring positions as
+independent, which understates some layers a hundredfold. So one point of each curve is measured,
+and the curve is scaled to pass through it.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pareflow.progress import progress
+from pareflow.prune.calibration import Batches
+from pareflow.prune.coupling import Channels
+from pareflow.prune.elimination import Reader, elimination_order, unexplained
+from pareflow.prune.layer import Layer
+from pareflow.prune.low_rank import LowRank
+from pareflow.prune.sensitivity import Moments, measure_divergences, measure_moments
+from pareflow.prune.space import Plan, Rank, Space
+from pareflow.prune.surgery import Mask
+
+
+@dataclass(frozen=True)
+class Survey:
+    space: Space
+    orders: list[Channels]  # for each family, the first to go first
+    drop_errors: list[dict[int, float]]
+    rank_errors: dict[str, dict[Rank, float]]
+    importance: dict[str, Tensor]
+
+    def removed(self, plan: Plan) -> Mask:
+        return self.space.mask([self.orders[f][:count] for f, count in plan.dropped.items()])
+
+
+class _Curve(NamedTuple):
+    errors: dict[Any, float]
+    change: dict[str, Tensor]  # to some layers' weights
+    predicted: float  # the error of that change
+
+    def through(self, measured: float) -> dict[Any, float]:
+        scale = measured / max(self.predicted, 1e-30)
+        return {choice: error * scale for choice, error in self.errors.items()}
+
+
+@torch.no_grad()
+def survey(space: Space, batches: Batches) -> Survey:
+    network = space.network
+    moments = measure_moments(network, batches)
+    factorable = [name for name, ranks in space.ranks.items() if ranks]
+    rank_curves = [
+        _rank_curve(network.layers[name], space.ranks[name], moments[name])
+        for name in progress(factorable, "weighing ranks")
+    ]
+    families = [
+        _drop_curve(space, family, moments)
+        for family in progress(range(len(space.families)), "weighing channels")
+    ]
+    curves = [*rank_curves, *(curve for _, curve in families)]
+    importance = {name: each.importance for name, each in moments.items()}
+    del moments
+    measured = measure_divergences(network, batches, [curve.change for curve in curves])
+    errors = list(map(_Curve.through, curves, measured))
+
+    rank_errors = dict(zip(factorable, errors, strict=False))
+    orders = [order for order, _ in families]
+    return Survey(space, orders, errors[len(factorable) :], rank_errors, importance)
+
+
+def _rank_curve(layer: Layer, ranks: list[Rank], moments: Moments) -> _Curve:
+    low_rank = LowRank(ranks[0].form, layer.kernel, moments.covariance, moments.importance)
+    (weight,), _ = layer.folded()
+    filters, gains = low_rank.spectrum(weight)
+    beyond = gains.flip(0).cumsum(0).flip(0)
+    middle = ranks[len(ranks) // 2].rank
+    change = low_rank.product(low_rank.complete(filters[:middle], weight)) - weight
+    errors = {rank: float(beyond[rank.rank]) for rank in ranks}
+    return _Curve(errors, {layer.name: change}, float(beyond[middle]))
+
+
+def _drop_curve(space: Space, family: int, moments: dict[str, Moments]) -> tuple[Channels, _Curve]:
+    channels, drops = space.families[family], space.drops[family]
+    readers = {}
+    for name in space.touched_by(family):
+        layer = space.network.layers[name]
+        inputs = space.coupling.tensors[layer.weight_name][1].tolist()
+        if channels[0] in inputs:
+            columns = torch.tensor([inputs.index(channel) for channel in channels.tolist()])
+            weight = layer.folded()[0].view(layer.outputs, -1, layer.inputs)
+            readers[name] = weight, columns, _reader(weight, columns, moments[name])
+    order, errors = elimination_order([reader for *_, reader in readers.values()], drops[-1])
+
+    gone = order[: drops[len(drops) // 3]]
+    change = {}
+    for name, (weight, columns, reader) in readers.items():
+        lost = torch.zeros_like(weight)
+        lost[..., columns] = weight[..., columns[gone]] @ unexplained(reader.covariance, gone)
+        change[name] = -lost.flatten(1)
+    by_count = {count: float(errors[count - 1]) for count in drops}
+    return channels[order.numpy()], _Curve(by_count, change, float(errors[len(gone) - 1]))
+
+
+def _reader(weight: Tensor, columns: Tensor, moments: Moments) -> Reader:
+    """`weight` is outputs × taps × channels. Taps are taken to differ only by a correlation."""
+    covariance = moments.covariance.view(*weight.shape[1:], *weight.shape[1:])
+    overlap = covariance.diagonal(dim1=1, dim2=3).sum(-1)
+    weight = weight[..., columns]
+    weighted = (moments.importance @ weight.flatten(1)).view_as(weight)
+    return Reader(
+        covariance.diagonal(dim1=0, dim2=2).mean(-1)[columns][:, columns],
+        weight.flatten(0, 1).T @ (overlap / overlap.diag().mean() @ weighted).flatten(0, 1),
+    )

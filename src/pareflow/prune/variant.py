@@ -1,0 +1,150 @@
+"""Making one variant of a model: choose what goes, refit what stays, and fine-tune if asked."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from pareflow.errors import PareflowError, some_of
+from pareflow.images.crops import Crops
+from pareflow.images.views import set_aside
+from pareflow.measure.host import usable_cores
+from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
+from pareflow.models.classifier import Classifier
+from pareflow.models.factored import Factored, width
+from pareflow.prune.budgets import plan_for_macs, plan_for_speedup
+from pareflow.prune.calibration import Batches
+from pareflow.prune.coupling import trace_coupling
+from pareflow.prune.finetune import Finetuning, finetune
+from pareflow.prune.network import Network
+from pareflow.prune.ratio import choose_by_ratio
+from pareflow.prune.record import LayerChange, Record
+from pareflow.prune.refit import refit
+from pareflow.prune.sensitivity import measure_sensitivity
+from pareflow.prune.space import Space
+from pareflow.prune.surgery import without_channels
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Set one of `ratio`, `macs` and `speedup`."""
+
+    ratio: float | None = None
+    macs: float | None = None
+    speedup: float | None = None
+    repair: str = "refit"
+    min_channels: int = 2
+    seed: int = 0
+    batch: int = 1  # these two are what `speedup` is measured at
+    threads: int | None = None
+    finetune: Finetuning | None = None
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], min_channels: int) -> Self:
+        """From plain values, with `finetune` as a mapping."""
+        others = {key: value for key, value in values.items() if key != "finetune"}
+        tuning = None if values.get("finetune") is None else Finetuning(**values["finetune"])
+        return cls(**others, min_channels=min_channels, finetune=tuning)
+
+
+def make_variant(
+    model: Classifier, variant: Variant, photographs: Crops | None, state: Path
+) -> tuple[Classifier, Record]:
+    """`state` is a folder from which an interrupted fine-tuning of the same inputs resumes."""
+    # Sums round differently on other numbers of threads, whatever the caller's allowance.
+    torch.set_num_threads(usable_cores())
+    if variant.finetune is None:
+        return shrink(model, variant, photographs)
+    start = state / "start"
+    if not start.exists():
+        shrunken, record = shrink(model, variant, photographs)
+        save_checkpoint(shrunken, state / "draft")
+        record.save(state / "draft")
+        (state / "draft").rename(start)
+    student, record = load_checkpoint(start), Record.load(start)
+    stale_statistics = variant.repair == "none"
+    epochs = finetune(
+        student,
+        model,
+        _needed(photographs),
+        variant.finetune,
+        variant.seed,
+        state,
+        stale_statistics,
+    )
+    return student, replace(record, epochs=epochs)
+
+
+def shrink(
+    model: Classifier, variant: Variant, photographs: Crops | None
+) -> tuple[Classifier, Record]:
+    if variant.ratio == 0 or variant.macs == 1:
+        return model, _record(model, model, {}, lambda name: False)
+    if variant.ratio is None:
+        return _within_budget(model, variant, Batches(_needed(photographs), variant.seed))
+
+    coupling = trace_coupling(model)
+    removed, stuck = choose_by_ratio(model, coupling, variant.ratio, variant.min_channels)
+    if variant.repair == "none":
+        narrow = replace(model, module=without_channels(model.module, coupling, removed))
+        return narrow, _record(model, narrow, {}, stuck.__contains__)
+    batches, network = Batches(_needed(photographs), variant.seed), Network(model)
+    narrow = refit(model, network, coupling, removed, {}, {}, batches)
+    return narrow, _record(model, narrow, measure_sensitivity(network, batches), stuck.__contains__)
+
+
+def _within_budget(
+    model: Classifier, variant: Variant, batches: Batches
+) -> tuple[Classifier, Record]:
+    network, coupling = Network(model), trace_coupling(model)
+    space = Space(model, network, coupling, variant.min_channels)
+    if variant.macs is not None:
+        survey, plan = plan_for_macs(model, space, batches, variant.macs)
+    else:
+        assert variant.speedup is not None
+        threads = variant.threads or usable_cores()
+        survey, plan = plan_for_speedup(
+            model, space, batches, variant.speedup, variant.batch, threads
+        )
+    logger.info(
+        "factoring %d layers and removing %d channels", len(plan.ranks), sum(plan.dropped.values())
+    )
+    removed = survey.removed(plan)
+    narrow = refit(model, network, coupling, removed, plan.ranks, survey.importance, batches)
+    sensitivity = measure_sensitivity(network, batches)
+    return narrow, _record(model, narrow, sensitivity, lambda name: not space.can_shrink(name))
+
+
+def _needed(photographs: Crops | None) -> Crops:
+    if photographs is None:
+        raise PareflowError("Refitting and fine-tuning need photographs.")
+    set_aside(photographs)  # refuses too few now, and not after the survey
+    return photographs
+
+
+def _record(
+    model: Classifier,
+    narrow: Classifier,
+    sensitivity: Mapping[str, float],
+    is_stuck: Callable[[str], bool],
+) -> Record:
+    layers = []
+    for name, before in model.module.named_modules():
+        if isinstance(before, nn.Conv1d | nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
+            after = narrow.module.get_submodule(name)
+            form, rank = (
+                (after.form, width(after.first)) if isinstance(after, Factored) else (None, None)
+            )
+            widths = width(before), width(after)
+            layers.append(
+                LayerChange(name, *widths, form, rank, sensitivity.get(name), is_stuck(name))
+            )
+    if stuck := [layer.name for layer in layers if layer.stuck]:
+        logger.warning("left intact, as they cannot be shrunk: %s", some_of(stuck, 8))
+    return Record(layers)

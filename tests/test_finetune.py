@@ -1,0 +1,102 @@
+import os
+import signal
+from dataclasses import replace
+
+import networks
+import photographs
+import pytest
+import torch
+
+from pareflow.errors import PareflowError
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.prune import finetune
+from pareflow.prune.finetune import Finetuning, learning_rate
+from pareflow.prune.variant import Variant, make_variant
+
+SETTINGS = Finetuning(epochs=4, batch_size=8, learning_rate=0.05, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def calibration(tmp_path_factory):
+    return photographs.textures(tmp_path_factory.mktemp("crops"), 32, Preprocessing(18, (16, 16)))
+
+
+def tuned(calibration, state, **changes):
+    variant = Variant(0.5, repair="none", finetune=replace(SETTINGS, **changes))
+    return make_variant(networks.load("residual"), variant, calibration, state)
+
+
+def watch_views(monkeypatch, action):
+    real = finetune.views
+
+    def views(crops, numbers, seed):
+        action([number % len(crops) for number in numbers])
+        return real(crops, numbers, seed)
+
+    monkeypatch.setattr(finetune, "views", views)
+
+
+def test_the_rate_warms_up_and_then_falls_to_nothing():
+    rates = [learning_rate(1, step, 100) for step in range(100)]
+    assert rates[:5] == sorted(rates[:5])
+    assert rates[4:] == sorted(rates[4:], reverse=True)
+    assert (rates[0], rates[4], rates[-1]) == pytest.approx((0.2, 1, 0), abs=0.01)
+
+
+def test_it_learns_and_never_trains_on_what_it_validates_on(calibration, tmp_path, monkeypatch):
+    seen = {True: set(), False: set()}
+    watch_views(monkeypatch, lambda indices: seen[torch.is_grad_enabled()].update(indices))
+    _, record = tuned(calibration, tmp_path)
+    assert [epoch.epoch for epoch in record.epochs] == [0, 1, 2, 3, 4]
+    assert record.best_epoch.validation_loss < record.epochs[0].validation_loss / 2
+    assert all(epoch.seconds > 0 for epoch in record.epochs[1:])
+    assert (len(seen[True]), len(seen[False]), seen[True] & seen[False]) == (28, 4, set())
+
+
+def test_labels_pull_the_model_towards_them(calibration, tmp_path):
+    def chance_of_class_3(crops, folder):
+        model, _ = tuned(crops, tmp_path / folder, epochs=15)
+        return model.module(model.example(8)).softmax(1)[:, 3].mean()
+
+    labelled = replace(calibration, labels=[3] * len(calibration))
+    assert chance_of_class_3(labelled, "with") > chance_of_class_3(calibration, "without") + 0.03
+
+
+def test_training_that_only_harms_stops_early_and_keeps_the_start(calibration, tmp_path):
+    original, light = networks.load("residual"), Variant(macs=0.9)
+    harmful = replace(SETTINGS, epochs=50, learning_rate=1.0, patience=2)
+    model, record = make_variant(original, replace(light, finetune=harmful), calibration, tmp_path)
+    start, _ = make_variant(original, light, calibration, tmp_path)
+    assert (len(record.epochs), record.best_epoch.epoch) == (3, 0)
+    torch.testing.assert_close(model.module.state_dict(), start.module.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_resumes_to_the_very_same_weights(
+    calibration, tmp_path, monkeypatch, number
+):
+    whole, whole_record = tuned(calibration, tmp_path / "whole")
+    handler, steps = signal.getsignal(number), []
+
+    def interrupt_in_the_second_epoch(indices):
+        steps.extend([indices] * torch.is_grad_enabled())
+        if len(steps) == 6 and torch.is_grad_enabled():
+            os.kill(os.getpid(), number)
+
+    watch_views(monkeypatch, interrupt_in_the_second_epoch)
+    with pytest.raises(KeyboardInterrupt):
+        tuned(calibration, tmp_path / "parts")
+    assert (len(steps), signal.getsignal(number)) == (6, handler)
+    resumed, record = tuned(calibration, tmp_path / "parts")
+    assert len(steps) == 16  # none was repeated
+    torch.testing.assert_close(
+        resumed.module.state_dict(), whole.module.state_dict(), rtol=0, atol=0
+    )
+    assert [e.training_loss for e in record.epochs] == [
+        e.training_loss for e in whole_record.epochs
+    ]
+
+
+def test_divergence_is_an_error(calibration, tmp_path):
+    with pytest.raises(PareflowError, match="diverged"):
+        tuned(calibration, tmp_path, learning_rate=1e20)

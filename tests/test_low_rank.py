@@ -1,0 +1,72 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from pareflow.models.factored import Factored
+from pareflow.prune.elimination import Reader, elimination_order
+from pareflow.prune.layer import as_kernel
+from pareflow.prune.low_rank import LowRank
+
+pair = lambda low, high: st.tuples(st.integers(low, high), st.integers(low, high))  # noqa: E731
+
+
+def covariance(size):
+    mixing = torch.randn(size, size) * torch.logspace(0, -1, size)
+    return mixing @ mixing.T + 0.01 * torch.eye(size)
+
+
+def error(change, patches, importance):
+    return float((importance @ change @ patches @ change.T).trace())
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.sampled_from(["rank", "spatial"]), pair(1, 4), pair(1, 3), pair(0, 2), pair(1, 2))
+def test_two_layers_compute_what_their_product_does(form, kernel, stride, padding, dilation):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(5, 7, kernel, stride, padding, dilation)
+    weight = layer.weight.detach().movedim(1, -1).flatten(1)
+    low_rank = LowRank(form, kernel, covariance(weight.shape[1]), covariance(7))
+    factors = low_rank.fit(weight, 3)
+    factored = Factored(layer, form, 3)
+    factored.first.weight.data = as_kernel(factors.first, factored.first.weight.shape)
+    factored.second.weight.data = as_kernel(factors.second, factored.second.weight.shape)
+    factored.second.bias = layer.bias
+    layer.weight.data = as_kernel(low_rank.product(factors), layer.weight.shape)
+    images = torch.randn(2, 5, 11, 13)
+    torch.testing.assert_close(factored(images), layer(images), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(12, 20), (20, 12)])
+def test_one_tap_reaches_the_eckart_young_bound_that_it_predicts(shape):
+    torch.manual_seed(0)
+    weight, patches, importance = torch.randn(shape), covariance(shape[1]), covariance(shape[0])
+    low_rank = LowRank("rank", (1, 1), patches, importance)
+    whitened = torch.linalg.cholesky(importance).T @ weight @ torch.linalg.cholesky(patches)
+    bound = float(torch.linalg.svdvals(whitened)[4:].square().sum())
+    change = low_rank.product(low_rank.fit(weight, 4)) - weight
+    assert error(change, patches, importance) == pytest.approx(bound, rel=1e-2)
+    assert float(low_rank.spectrum(weight)[1][4:].sum()) == pytest.approx(bound, rel=1e-2)
+
+
+def test_each_spatial_fit_improves_on_the_last():
+    torch.manual_seed(0)
+    weight, patches, importance = torch.randn(8, 54), covariance(54), covariance(8)
+    low_rank = LowRank("spatial", (3, 3), patches, importance)
+    factors, errors = low_rank.complete(low_rank.spectrum(weight)[0][:6], weight), []
+    for _ in range(4):
+        errors.append(error(low_rank.product(factors) - weight, patches, importance))
+        factors = low_rank.fit(weight, 6, factors)
+    assert errors == sorted(errors, reverse=True)
+    assert errors[-1] < 0.9 * errors[0]
+
+
+def test_a_copied_channel_goes_first_but_not_with_its_twin():
+    torch.manual_seed(0)
+    values = torch.randn(5000, 6) * torch.tensor([9, 1, 2, 3, 4, 1])
+    values[:, 5] = values[:, 0]
+    order, errors = elimination_order([Reader(values.T.cov(), torch.eye(6))], limit=3)
+    assert order[0] in (0, 5)
+    assert order[1:].tolist() == [1, 2]
+    assert errors.diff().tolist() == pytest.approx([1, 4], rel=0.15)

@@ -1,0 +1,221 @@
+"""Refitting, and shrinking to a budget."""
+
+import re
+from copy import deepcopy
+from dataclasses import replace
+
+import networks
+import onnx
+import photographs
+import pytest
+import timm
+import torch
+from torch import nn
+
+from pareflow.errors import PareflowError
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.card import Card
+from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
+from pareflow.models.classifier import Classifier
+from pareflow.models.export import export_onnx
+from pareflow.prune import refit
+from pareflow.prune.layer import BATCH
+from pareflow.prune.network import Network, Pass
+from pareflow.prune.variant import Variant, shrink
+
+SMALL = Preprocessing(18, (16, 16))
+BLOCKS = [
+    *("chain", "residual", "concatenated", "grouped", "depthwise", "squeeze_excite"),
+    *("spatial_attention", "gated", "flattened", "normalised", "typed_width", "unknown_operator"),
+]
+
+
+@pytest.fixture(scope="module")
+def calibration(tmp_path_factory):
+    return photographs.textures(tmp_path_factory.mktemp("calibration"), 64, SMALL)
+
+
+@pytest.fixture(scope="module")
+def unseen(tmp_path_factory):
+    crops = photographs.textures(tmp_path_factory.mktemp("unseen"), 64, SMALL, seed=1)
+    return torch.from_numpy(next(crops.batches(64)))
+
+
+def classifier(module):
+    return Classifier(module.eval(), Card("test", SMALL, networks.CLASSES))
+
+
+@torch.no_grad()
+def unexplained(original, changed, images):
+    """The share of the variance in the original's scores that the changed model misses."""
+    wanted = original.module(images)
+    return float((changed.module(images) - wanted).square().mean() / wanted.var(0).mean())
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_refitting_repairs_most_of_what_l1_breaks(name, calibration, unseen):
+    original = networks.load(name)
+    plain, plain_record = shrink(original, Variant(0.5, repair="none"), None)
+    refitted, record = shrink(original, Variant(0.5), calibration)
+    assert [c.width_after for c in record.layers] == [c.width_after for c in plain_record.layers]
+    assert unexplained(original, refitted, unseen) < unexplained(original, plain, unseen) / 2
+
+
+@pytest.mark.parametrize("name", [name for name in BLOCKS if name != "grouped"])
+def test_a_budget_is_met_and_the_model_still_works(name, calibration, unseen):
+    original = networks.load(name)
+    before = deepcopy(original.module.state_dict())
+    light, _ = shrink(original, Variant(macs=0.75), calibration)
+    assert 0.35 < light.cost().macs / original.cost().macs <= 0.75
+    assert unexplained(original, light, unseen) < 0.2
+    torch.testing.assert_close(original.module.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("confidence", [1, 1e5])
+def test_the_cut_falls_where_the_prediction_does_not_feel_it(calibration, unseen, confidence):
+    def wiring(m, x):
+        x = m.stem(x)
+        return confidence * m.head(m.vital(x) + 1e-3 * m.idle(x))
+
+    torch.manual_seed(0)
+    twins = {name: networks.block(32, 32) for name in ("vital", "idle")}
+    original = classifier(
+        networks.Wired(wiring, stem=networks.block(3, 32), **twins, head=networks.head(32))
+    )
+    light, record = shrink(original, Variant(macs=0.7), calibration)
+    layers = {layer.name: layer for layer in record.layers}
+    assert (layers["idle.0"].form, layers["vital.0"].form) == ("spatial", None)
+    assert layers["idle.0"].rank % 8 == 0
+    assert layers["vital.0"].sensitivity > 1e4 * layers["idle.0"].sensitivity
+    assert unexplained(original, light, unseen) < 1e-3
+
+
+def test_copied_channels_are_removed_at_no_loss(calibration, unseen):
+    torch.manual_seed(0)
+    module = nn.Sequential(
+        networks.block(3, 32),
+        networks.block(32, 32, groups=32),
+        networks.block(32, 8, 1),
+        networks.head(8),
+    )
+    for tensor in module[:2].state_dict().values():
+        if tensor.ndim:
+            tensor[16:] = tensor[:16]
+    original = classifier(module)
+    light, record = shrink(original, Variant(macs=0.55), calibration)
+    assert [layer.width_after for layer in record.layers[:2]] == [16, 16]
+    assert unexplained(original, light, unseen) < 0.01
+
+
+def test_sensitivity_is_the_divergence_that_it_claims_to_be(calibration):
+    original = networks.load("chain")
+    _, record = shrink(original, Variant(0.5), calibration)
+    images = torch.from_numpy(next(calibration.batches(32)))
+    with torch.no_grad():
+        hidden = original.module[0][:2](images)
+        wanted, divergence = original.module(images).log_softmax(1), 0
+        for channel in range(16):
+            varied = hidden.clone()
+            varied[:, channel] += 0.1 * (hidden[:, channel] - hidden[:, channel].mean())
+            scores = original.module[1:](original.module[0][2](varied)).log_softmax(1)
+            divergence += (wanted.exp() * (wanted - scores)).sum(1).mean()
+    assert record.layers[0].sensitivity == pytest.approx(float(divergence), rel=0.5)
+
+
+def test_an_impossible_budget_gives_the_smallest_that_works(calibration):
+    original = networks.load("residual")
+    with pytest.raises(PareflowError, match="smallest possible budget") as error:
+        shrink(original, Variant(macs=0.001), calibration)
+    smallest = float(re.findall(r"0\.\d+", str(error.value))[-1])
+    shrunken, _ = shrink(original, Variant(macs=smallest), calibration)
+    assert shrunken.cost().macs <= smallest * original.cost().macs
+    with pytest.raises(PareflowError, match="smallest possible budget"):
+        shrink(original, Variant(macs=smallest - 0.001), calibration)
+
+
+def test_an_impossible_speedup_gives_the_largest(calibration):
+    with pytest.raises(PareflowError, match="largest possible speed-up is about"):
+        shrink(networks.load("chain"), Variant(speedup=1000, threads=1), calibration)
+
+
+def test_what_cannot_be_shrunk_is_listed(calibration):
+    _, record = shrink(networks.load("grouped"), Variant(macs=0.95), calibration)
+    assert [layer.name for layer in record.layers if layer.stuck] == ["1.0", "2.0"]
+
+
+def test_only_the_seed_changes_the_model_and_not_the_memory_at_hand(calibration, monkeypatch):
+    def weights(seed):
+        model, _ = shrink(networks.load("residual"), Variant(macs=0.6, seed=seed), calibration)
+        return torch.cat([parameter.flatten() for parameter in model.module.parameters()])
+
+    first, other = weights(0), weights(1)
+    monkeypatch.setattr(refit, "_CACHE_BYTES", 0)
+    assert torch.equal(first, weights(0))
+    assert not torch.equal(first, other)
+
+
+def test_a_factored_model_reloads_exports_and_shrinks_again(calibration, unseen, tmp_path):
+    light, record = shrink(networks.load("residual"), Variant(macs=0.5), calibration)
+    assert any(layer.rank for layer in record.layers)
+    save_checkpoint(light, tmp_path)
+    reloaded = load_checkpoint(tmp_path)
+    assert torch.equal(reloaded.module(unseen), light.module(unseen))
+    export_onnx(light, tmp_path / "model.onnx")
+    assert "Gather" not in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
+    lighter, _ = shrink(reloaded, Variant(macs=0.8), calibration)
+    save_checkpoint(lighter, tmp_path)
+    assert torch.equal(load_checkpoint(tmp_path).module(unseen), lighter.module(unseen))
+
+
+def test_a_refitted_model_behaves_the_same_in_training_mode(calibration, unseen):
+    light, _ = shrink(networks.load("residual"), Variant(0.5), calibration)
+    training = replace(light, module=deepcopy(light.module))
+    for name in ("inner", "outer"):
+        getattr(training.module, name).train()
+    assert unexplained(light, training, unseen) < 0.2
+
+
+def test_a_vision_transformer_works(calibration, unseen):
+    torch.manual_seed(0)
+    options = {"img_size": 16, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2}
+    original = classifier(timm.models.VisionTransformer(num_classes=6, **options))
+    light, _ = shrink(original, Variant(macs=0.7), calibration)
+    assert light.cost().macs <= 0.7 * original.cost().macs
+    assert unexplained(original, light, unseen) < 0.05
+
+
+def test_photographs_that_show_nothing_give_a_finite_model(tmp_path, unseen):
+    blank = photographs.textures(tmp_path, 2, SMALL)
+    (blank.folder / "crops.bgr").write_bytes(bytes(2 * 16 * 16 * 3))
+    light, _ = shrink(networks.load("squeeze_excite"), Variant(macs=0.75), blank)
+    assert light.module(unseen).isfinite().all()
+
+
+def test_one_photograph_and_a_random_forward_pass_are_refused(calibration):
+    with pytest.raises(PareflowError, match="at least 2"):
+        shrink(networks.load("chain"), Variant(0.5), replace(calibration, names=["one"]))
+    with pytest.raises(PareflowError, match="cannot be run layer by layer"):
+        shrink(networks.load("noisy"), Variant(0.5), calibration)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel_size": (3, 2), "stride": (2, 1), "padding": (1, 2), "dilation": (1, 2)},
+        {"kernel_size": 3, "padding": "same", "dilation": 2, "groups": 2},
+        {"kernel_size": 3, "padding": 1, "padding_mode": "reflect", "groups": 4, "bias": False},
+    ],
+)
+def test_a_layers_patches_times_its_folded_weights_are_its_output(options):
+    block = networks.block(4, 8)
+    block[0] = nn.Conv2d(4, 8, **options)
+    model = classifier(nn.Sequential(networks.block(3, 4), block, networks.head(8)))
+    network = Network(model)
+    layer, run = network.layers["1.0"], Pass(network, model.example(BATCH))
+    rows = layer.sample_rows(torch.Generator())
+    weight, offset = layer.folded()
+    product = (
+        layer.patches(run.before(layer.node)[layer.source], rows) @ weight.mT + offset[:, None]
+    )
+    expected = layer.responses(run.after(layer.end)[layer.end], rows)
+    torch.testing.assert_close(product.movedim(0, 1).flatten(1), expected)
