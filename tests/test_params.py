@@ -6,7 +6,9 @@ import pytest
 
 from pareflow.errors import PareflowError
 from pareflow.flow.settings import parse_section, read_settings
-from pareflow.params import Params, PreprocessingParams, locate
+from pareflow.params import Params, PreprocessingParams, VariantParams, locate
+from pareflow.prune.finetune import Finetuning
+from pareflow.prune.variant import Variant
 
 SHIPPED = Path(__file__).parents[1] / "params.yaml"
 
@@ -111,3 +113,8 @@ def test_preprocessing_on_the_command_line():
     assert (parsed.crop, parsed.channels) == (160, "bgr")
     with pytest.raises(PareflowError, match=r"chanels: unknown key\. Did you mean 'channels'"):
         parse_section(PreprocessingParams, "{chanels: bgr}")
+
+
+def test_the_librarys_defaults_are_those_of_params_yaml():
+    values = VariantParams.model_validate({"macs": 0.5, "finetune": True}).model_dump()
+    assert Variant.of(values, min_channels=2) == Variant(macs=0.5, finetune=Finetuning())

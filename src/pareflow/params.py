@@ -148,7 +148,7 @@ class DataParams(Section):
 class FinetuneParams(Section):
     epochs: Count = 20
     batch_size: BatchSize = 32
-    learning_rate: Annotated[float, Field(ge=1e-7, le=1)] = 1e-3
+    learning_rate: Annotated[float, Field(ge=1e-7, le=1)] = 2e-4
     patience: Count = 5
     device: Device = "auto"
 

@@ -34,7 +34,7 @@ _WARM_UP = 0.05  # of all steps
 class Finetuning:
     epochs: int = 20
     batch_size: int = 32
-    learning_rate: float = 1e-3  # the peak step, relative to the size of each tensor's values
+    learning_rate: float = 2e-4  # the peak step, relative to the size of each tensor's values
     patience: int = 5
     device: Device = "auto"
 
