@@ -16,10 +16,13 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from pareflow.errors import PareflowError, first_line, some_of
+from pareflow.formats import Format
 from pareflow.models.card import CHECKPOINT, DESCRIPTION, TENSORS, Card
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored
 from pareflow.models.sources import open_source
+
+Tensors = dict[str, torch.Tensor]
 
 _SHAPE_ATTRIBUTES = (
     *("in_channels", "out_channels", "groups", "in_features", "out_features"),
@@ -27,23 +30,31 @@ _SHAPE_ATTRIBUTES = (
 )
 
 
-def named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
+def named_tensors(module: nn.Module) -> Tensors:
     """Unlike a state dict, the tensors themselves, with the buffers that are not persistent."""
     parameters = module.named_parameters(remove_duplicate=False)
     return dict(chain(parameters, module.named_buffers(remove_duplicate=False)))
 
 
 def save_checkpoint(model: Classifier, folder: Path) -> None:
+    write_model(model, named_tensors(model.module), folder, CHECKPOINT)
+
+
+def load_checkpoint(folder: Path) -> Classifier:
+    return rebuild_model(CHECKPOINT.read(folder / DESCRIPTION), read_tensors(folder), folder)
+
+
+def write_model(model: Classifier, tensors: Tensors, folder: Path, format_: Format) -> None:
     tensors = {
         name: tensor.detach().clone(memory_format=torch.contiguous_format)
-        for name, tensor in named_tensors(model.module).items()
+        for name, tensor in tensors.items()
     }
     layers = {name: shape for name, m in model.module.named_modules() if (shape := _shape(m))}
     modules = model.module.named_modules()
     factored = {name: m.form for name, m in modules if isinstance(m, Factored)}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / TENSORS).write_bytes(save(tensors))
-    CHECKPOINT.write(
+    format_.write(
         folder / DESCRIPTION,
         {
             "card": asdict(model.card),
@@ -54,14 +65,15 @@ def save_checkpoint(model: Classifier, folder: Path) -> None:
     )
 
 
-def load_checkpoint(folder: Path) -> Classifier:
-    description = CHECKPOINT.read(folder / DESCRIPTION)
-    card = Card.from_json(description["card"])
+def read_tensors(folder: Path) -> Tensors:
     try:
-        stored = load_file(folder / TENSORS)
+        return load_file(folder / TENSORS)
     except SafetensorError as error:
         raise PareflowError(f"{folder / TENSORS} is damaged: {first_line(error)}.") from error
 
+
+def rebuild_model(description: dict[str, Any], stored: Tensors, folder: Path) -> Classifier:
+    card = Card.from_json(description["card"])
     with torch.random.fork_rng(devices=[]):
         module = open_source(card.source).architecture(card.outputs).cpu().float().eval()
     for name, form in description["factored"].items():

@@ -1,0 +1,67 @@
+"""Reading the arguments of `conv2d` as PyTorch does."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pareflow.layers.patches import Geometry
+
+Pair = int | Sequence[int]
+
+
+def geometry_of(
+    images: Tensor, weight: Tensor, stride: Pair, padding: Pair | str, dilation: Pair, groups: int
+) -> Geometry:
+    """Raises RuntimeError for what `conv2d` would refuse."""
+    channels = groups * weight.shape[1]
+    if images.ndim != 4 or images.shape[1] != channels:
+        raise RuntimeError(
+            f"Expected an input of shape [batch, {channels}, height, width], "
+            f"but got {list(images.shape)}."
+        )
+    if images.dtype != weight.dtype:
+        raise RuntimeError(f"The input is {images.dtype}, but the weight is {weight.dtype}.")
+    if padding == "same":
+        rows, columns = (
+            d * (k - 1) for k, d in zip(weight.shape[2:], _pair(dilation), strict=True)
+        )
+    else:
+        rows, columns = (2 * side for side in _pair(0 if isinstance(padding, str) else padding))
+    geometry = Geometry(
+        images=images.shape,
+        weight=weight.shape,
+        stride=_pair(stride),
+        dilation=_pair(dilation),
+        padding=(columns // 2, columns - columns // 2, rows // 2, rows - rows // 2),
+        groups=groups,
+        layout=_layout(images, weight),
+    )
+    if min(geometry.output[2:]) < 1:
+        raise RuntimeError(
+            f"The kernel spans {geometry.span}, and the padded input only {list(geometry.padded)}."
+        )
+    return geometry
+
+
+def arithmetic(operand: Tensor) -> torch.dtype:
+    """The type that autocast gives an operand of a convolution."""
+    device = operand.device.type
+    eligible = operand.is_floating_point() and operand.dtype != torch.float64
+    casts = eligible and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if casts else operand.dtype
+
+
+def _pair(value: Pair) -> tuple[int, int]:
+    return (value, value) if isinstance(value, int) else (value[0], value[-1])
+
+
+def _layout(*operands: Tensor) -> torch.memory_format:
+    """Channels-last only if an operand is, since code that calls `view` would fail on it."""
+    asked = any(map(_strides_like_channels_last, operands))
+    return torch.channels_last if asked else torch.contiguous_format
+
+
+def _strides_like_channels_last(operand: Tensor) -> bool:
+    _, channels, _, columns = operand.stride()
+    return channels == 1 and columns >= operand.shape[1] > 1
