@@ -102,6 +102,18 @@ stages:
       - artifacts/export
     outs: [artifacts/latency]
 
+  training:
+    desc: Time a training step of every variant, with im2col convolutions and native ones.
+    cmd: ${python} workflow/scripts/training.py
+    meta: {exclusive: true}
+    params: [training, prune.variants]
+    deps:
+      - artifacts/probe/training.json
+      - artifacts/probe/host.json
+      - artifacts/model
+      - artifacts/prune
+    outs: [artifacts/training]
+
   report:
     desc: Write results.csv, metrics.json and index.html.
     cmd: ${python} workflow/scripts/report.py
@@ -115,6 +127,7 @@ stages:
       - artifacts/export
       - artifacts/accuracy
       - artifacts/latency
+      - artifacts/training
     outs: [reports]
 
   verify:

@@ -30,3 +30,21 @@ latency:
   batch_sizes: [1, 8]            # the first is the one in metrics.json
   threads: null                  # every physical core
   seconds: 2                     # of timed runs, per variant, runtime and batch size
+
+training:                        # what one SGD step costs, with convolution as a matrix product
+  batch_sizes: [1, 5, 10, 100]   # [] turns this step off
+  profiles: 5
+  runs: 100                      # per profile
+  warmups: 20
+  max_seconds: 5                 # per case, which then makes fewer runs; null lifts the cap
+  quantize: false                # also time int8 layers, and save int8 checkpoints
+  native: true                   # also time PyTorch's own Conv2d
+  image_size: null               # the model's own: 224×224 here
+  classes: null                  # labels are drawn from this many: here 0–999
+  learning_rate: 0.01
+  momentum: 0.9
+  seed: 0
+  mixed_precision: false         # bfloat16 autocast
+  cuda_graphs: false             # on a GPU
+  threads: null
+  device: auto

@@ -114,7 +114,7 @@ def test_int8_is_conv2d_of_the_rounded_values_and_so_are_its_gradients(case, int
     conv.weight.data = rounded(conv.weight)
     with (
         mock.patch.object(patches, "CPU_TILE_BYTES", tile),
-        mock.patch.object(int8, "integers_pay", lambda device: integers),
+        mock.patch.object(int8, "integers_pay", return_value=integers),
     ):
         assert_close(results(layer, images), results(conv, rounded(images)))
 

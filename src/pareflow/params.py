@@ -204,6 +204,11 @@ class PruneParams(Section):
         return variants
 
 
+def baseline_of(variants: dict[str, VariantParams]) -> str:
+    """What speed-ups are relative to."""
+    return next((name for name, variant in variants.items() if variant.unchanged), ORIGINAL)
+
+
 class MeasureParams(Section):
     runtimes: Annotated[
         list[Literal["onnxruntime", "torch"]], Field(min_length=1), AfterValidator(_distinct)
@@ -217,6 +222,25 @@ class LatencyParams(Section):
     seconds: Annotated[float, Field(ge=0.01, le=3600)] = 2
 
 
+class TrainingParams(Section):
+    batch_sizes: Annotated[list[BatchSize], AfterValidator(_distinct)] = [1, 5, 10, 100]
+    profiles: Annotated[int, Field(ge=1, le=1000)] = 5
+    runs: Count = 100
+    warmups: Annotated[int, Field(ge=0)] = 20
+    max_seconds: Annotated[float, Field(ge=0.001)] | None = 5
+    quantize: bool = False
+    native: bool = True
+    image_size: Size | None = None
+    classes: Count | None = None
+    learning_rate: Annotated[float, Field(ge=0)] = 0.01
+    momentum: Annotated[float, Field(ge=0, le=1)] = 0.9
+    seed: Seed = 0
+    mixed_precision: bool = False
+    cuda_graphs: bool = False
+    threads: Threads | None = None
+    device: Device = "auto"
+
+
 class Params(Section):
     version: Literal[1] = 1
     model: ModelParams
@@ -224,3 +248,4 @@ class Params(Section):
     prune: PruneParams
     measure: MeasureParams = MeasureParams()
     latency: LatencyParams = LatencyParams()
+    training: TrainingParams = TrainingParams()

@@ -39,6 +39,7 @@ prune:
     half: {ratio: 0.5, repair: none}
 measure: {runtimes: [onnxruntime, torch], device: cpu}
 latency: {batch_sizes: [1], threads: 1, seconds: 0.01}
+training: {batch_sizes: []}
 """
 
 

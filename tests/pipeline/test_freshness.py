@@ -80,7 +80,7 @@ def test_snakemake_rebuilds_an_undone_edit_that_the_cache_has_forgotten(workspac
 @pytest.mark.parametrize("tool", TOOLS)
 def test_editing_library_code_reruns_the_steps_that_import_it(workspace, tool):
     shutil.copytree(CHECKOUT / "src", workspace / "src")  # as in a clone
-    workspace.append("src/pareflow/report/plots.py", '\n_STYLE["axes.facecolor"] = "#abcdef"\n')
+    workspace.append("src/pareflow/report/drawing.py", '\n_STYLE["axes.facecolor"] = "#abcdef"\n')
     assert workspace.build(tool) == {"report"}
     assert "#abcdef" in (workspace / "reports/index.html").read_text()
     workspace.assert_nothing_to_do()

@@ -2,19 +2,18 @@
 
 from pareflow.flow.step import Step, run_step
 from pareflow.measure.latency import TIMINGS, time_models
-from pareflow.params import ORIGINAL
+from pareflow.params import ORIGINAL, baseline_of
 from pareflow.runtimes.catalogue import ModelFiles
 
 
 def latency(step: Step) -> None:
     params, checkpoints = step.params, step.inputs("prune")
     models = {name: ModelFiles(checkpoints[name], f) for name, f in step.inputs("export").items()}
-    unpruned = [name for name, variant in params.prune.variants.items() if variant.unchanged]
-    if not unpruned:
+    if (baseline := baseline_of(params.prune.variants)) not in models:
         models = {ORIGINAL: ModelFiles(step.input("model"), step.input("original")), **models}
     timings = time_models(
         models,
-        baseline=unpruned[0] if unpruned else ORIGINAL,
+        baseline=baseline,
         runtimes=params.measure.runtimes,
         batch_sizes=params.latency.batch_sizes,
         threads=params.latency.threads,

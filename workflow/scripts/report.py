@@ -1,8 +1,9 @@
-"""Write results.csv, metrics.json, index.html, and the data of `dvc plots`."""
+"""Write results.csv, metrics.json, index.html, the training files, and the data of `dvc plots`."""
 
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.measure.latency import TIMINGS, Timings
+from pareflow.measure.training.results import TrainingResults
 from pareflow.params import ORIGINAL
 from pareflow.prune.record import Record
 from pareflow.report.page import write_page
@@ -13,12 +14,14 @@ from pareflow.report.tables import (
     write_metrics,
     write_results_csv,
 )
+from pareflow.report.training import write_training_files
 from pareflow.runtimes.catalogue import ModelFiles
 
 
 def report(step: Step) -> None:
     checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
     exports = {ORIGINAL: step.input("original"), **step.inputs("export")}
+    training = step.optional_input("training")
     results = gather_results(
         models={name: ModelFiles(checkpoints[name], exports[name]) for name in exports},
         predictions={ORIGINAL: step.input("reference"), **step.inputs("accuracy")},
@@ -26,11 +29,14 @@ def report(step: Step) -> None:
         timings=Timings.load(step.input("latency") / TIMINGS),
         evaluation=Crops.load(step.input("data") / "evaluation"),
         records={name: Record.load(folder) for name, folder in step.inputs("prune").items()},
+        training=TrainingResults.load(training) if training else None,
     )
     write_results_csv(results, step.output / "results.csv")
     write_frontier_csv(results, step.output / "frontier.csv")
     write_finetuning_csv(results, step.output / "finetuning.csv")
     write_metrics(results, step.output / "metrics.json")
+    if results.training:
+        write_training_files(results.training, step.output)
     write_page(results, step.output / "index.html")
 
 

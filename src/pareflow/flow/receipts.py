@@ -74,6 +74,11 @@ def is_damaged(folder: Path, digests: Digests) -> bool:
     return bool(receipt.damaged_files(folder, digests)) if receipt else (folder / RECEIPT).exists()
 
 
+def why_skipped(folder: Path) -> str | None:
+    receipt = Receipt.read(folder)
+    return (receipt.reason or "skipped") if receipt and receipt.status == "skipped" else None
+
+
 def why_stale(stage: Stage, graph: Graph, digests: Digests) -> str | None:
     """Why the stage must run, given its inputs as they are on disk. None if it need not."""
     receipt = Receipt.read(stage.output)

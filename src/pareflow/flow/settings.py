@@ -22,6 +22,7 @@ _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
     "finite_number": "a number",
+    "bool_type": "true or false",
     "string_type": "text",
     "list_type": "a list, in [brackets]",
     "dict_type": "a section of keys",

@@ -22,7 +22,7 @@ from pareflow.flow.probe import (
     require_current_findings,
     require_watched_imports,
 )
-from pareflow.flow.receipts import Receipt, Recipe, why_stale
+from pareflow.flow.receipts import Receipt, Recipe, why_skipped, why_stale
 from pareflow.flow.settings import child
 from pareflow.params import Params
 
@@ -60,9 +60,14 @@ class Step:
     def input(self, step: str) -> Path:
         """The one folder of an earlier step. If that step was skipped, so is this one."""
         (folder,) = self.inputs(step).values()
-        if (receipt := Receipt.read(folder)) and receipt.status == "skipped":
-            raise Skip(receipt.reason)
+        if reason := why_skipped(folder):
+            raise Skip(reason)
         return folder
+
+    def optional_input(self, step: str) -> Path | None:
+        """The one folder of an earlier step, or None if that step was skipped."""
+        (folder,) = self.inputs(step).values()
+        return None if why_skipped(folder) else folder
 
 
 def run_step(work: Callable[[Step], None]) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from functools import cache
 from typing import Any, Self, TypeVar, cast
 
 import torch
@@ -80,7 +79,6 @@ class Im2ColConv(nn.Conv2d):
         return output
 
 
-@cache
 def _combined(kind: type[Im2ColConv], original: type[nn.Conv2d]) -> type[Im2ColConv]:
     """A subclass of `Conv2d` keeps its own code, such as timm's padding, around our product."""
     original = getattr(original, "_original", original)

@@ -122,7 +122,7 @@ def _windows(padded: Tensor, geometry: Geometry) -> Tensor:
     for axis, span, step in zip((1, 2), geometry.span, geometry.stride, strict=True):
         padded = padded.unfold(axis, span, step)
     dilated = padded[..., :: geometry.dilation[0], :: geometry.dilation[1]]
-    return dilated.unflatten(3, (geometry.groups, -1)).permute(3, 0, 1, 2, 5, 6, 4)
+    return torch.unflatten(dilated, 3, (geometry.groups, -1)).permute(3, 0, 1, 2, 5, 6, 4)
 
 
 def _slices(images: Tensor, geometry: Geometry) -> tuple[list[slice], list[slice]]:

@@ -1,6 +1,7 @@
 """95% intervals for speed-ups and for shares of photographs."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,17 @@ def speedup(baseline: ArrayLike, candidate: ArrayLike) -> Estimate:
     )
     low, high = resampled.confidence_interval
     return Estimate(ratio(rounds), float(low), float(high))
+
+
+def ratio_of_means(baseline: Sequence[float], candidate: Sequence[float]) -> Estimate:
+    """From a few repeats of each, by Welch's interval on their logarithms. One repeat gives NaN."""
+    ratio = float(np.mean(baseline) / np.mean(candidate))
+    if min(len(baseline), len(candidate)) < 2:
+        return Estimate(ratio, math.nan, math.nan)
+    test = stats.ttest_ind(np.log(baseline), np.log(candidate), equal_var=False)
+    low, high = test.confidence_interval(CONFIDENCE)
+    factor = math.exp((high - low) / 2)
+    return Estimate(ratio, ratio / factor, ratio * factor)
 
 
 def percentage(hits: NDArray[np.bool_]) -> Estimate:

@@ -1,12 +1,16 @@
 """`index.html`: one page that needs no other file and no network."""
 
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pareflow.measure.latency import STABLE_SPREAD
+from pareflow.measure.training.results import TrainingResults
 from pareflow.report.plots import accuracy_against_latency, learning_curves
 from pareflow.report.results import Results
+from pareflow.report.training import settings_of, speedup_of
+from pareflow.report.training_plots import cost_against_batch, largest_cases, layer_times
 
 
 def write_page(results: Results, file: Path) -> None:
@@ -34,6 +38,22 @@ def write_page(results: Results, file: Path) -> None:
         layers=list(zip(*(record.layers for record in shrunken.values()), strict=True)),
         curves={name: learning_curves(r) for name, r in shrunken.items() if r.epochs},
         stable_spread=STABLE_SPREAD,
+        **_training_section(results.training),
     )
     # A file's name need not be valid Unicode.
     file.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _training_section(training: TrainingResults | None) -> dict[str, Any]:
+    if training is None:
+        return {"training": None}
+    return {
+        "training": training,
+        "training_settings": settings_of(training),
+        "training_speedup": speedup_of,
+        "training_plot": any(case.runs for case in training.cases) and cost_against_batch(training),
+        "layer_plots": {
+            variant: (cases[0].batch, layer_times(cases))
+            for variant, cases in largest_cases(training).items()
+        },
+    }

@@ -12,6 +12,7 @@ from pareflow.images.crops import Crops
 from pareflow.measure.accuracy import NO_ANSWER, Ranking, load_predictions
 from pareflow.measure.latency import Timing, Timings
 from pareflow.measure.statistics import Estimate, paired_change, percentage, speedup
+from pareflow.measure.training.results import TrainingResults
 from pareflow.models.card import TENSORS, Card, Cost
 from pareflow.prune.record import Record
 from pareflow.runtimes.catalogue import ModelFiles
@@ -49,6 +50,7 @@ class Results:
     timings: Timings
     rows: list[Row]
     records: Mapping[str, Record]  # by variant
+    training: TrainingResults | None = None
 
     def headline(self) -> list[Row]:
         """A row per variant, in the first runtime and at the first batch size."""
@@ -67,6 +69,7 @@ def gather_results(
     timings: Timings,
     evaluation: Crops,
     records: Mapping[str, Record],
+    training: TrainingResults | None,
 ) -> Results:
     """`predictions` has a folder per model, and `reference` is the original's."""
     original = load_predictions(reference)["torch"]
@@ -87,9 +90,8 @@ def gather_results(
                 size_bytes=(file / TENSORS if file.is_dir() else file).stat().st_size,
             )
         )
-    return Results(
-        Card.of_checkpoint(models[timings.baseline].checkpoint), evaluation, timings, rows, records
-    )
+    card = Card.of_checkpoint(models[timings.baseline].checkpoint)
+    return Results(card, evaluation, timings, rows, records, training)
 
 
 def score(ranking: Ranking, original: Ranking, labels: list[int] | None, top: int) -> Score | None:

@@ -1,19 +1,17 @@
 """The results as files for other programs: spreadsheets, `dvc exp show` and `dvc plots`."""
 
-import csv
 import json
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pareflow.measure.statistics import Estimate
 from pareflow.report.results import Results, Row
+from pareflow.report.spreadsheet import with_interval, write_csv
 
 MAX_METRICS = 16  # so that `dvc exp show` fits a terminal
 
 
 def write_results_csv(results: Results, file: Path) -> None:
-    _write_csv(file, [_columns(row, results) for row in results.rows])
+    write_csv(file, [_columns(row, results) for row in results.rows])
 
 
 def write_frontier_csv(results: Results, file: Path) -> None:
@@ -25,7 +23,7 @@ def write_frontier_csv(results: Results, file: Path) -> None:
         }
         for row in results.headline()
     ]
-    _write_csv(file, points)
+    write_csv(file, points)
 
 
 def write_finetuning_csv(results: Results, file: Path) -> None:
@@ -37,7 +35,7 @@ def write_finetuning_csv(results: Results, file: Path) -> None:
         if loss is not None
     ]
     # With no point at all, `dvc plots` would warn that it cannot find the columns.
-    _write_csv(file, points or [dict.fromkeys(("variant", "epoch", "set", "loss"))])
+    write_csv(file, points or [dict.fromkeys(("variant", "epoch", "set", "loss"))])
 
 
 def write_metrics(results: Results, file: Path) -> None:
@@ -70,14 +68,14 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         "p90_ms": round(timing.percentile(90), 4),
         "p99_ms": round(timing.percentile(99), 4),
         "throughput": round(timing.throughput, 2),
-        **_with_interval("speedup", row.speedup, digits=3),
+        **with_interval("speedup", row.speedup, digits=3),
         "stable": str(timing.stable).lower(),
         "samples": sum(map(len, timing.samples_ms)),
-        **_with_interval("top1", row.top1.value if row.top1 else None),
-        **_with_interval("top1_change", row.top1.change if row.top1 else None),
-        **_with_interval("top5", row.top5.value if row.top5 else None),
-        **_with_interval("top5_change", row.top5.change if row.top5 else None),
-        **_with_interval("agreement", row.agreement),
+        **with_interval("top1", row.top1.value if row.top1 else None),
+        **with_interval("top1_change", row.top1.change if row.top1 else None),
+        **with_interval("top5", row.top5.value if row.top5 else None),
+        **with_interval("top5_change", row.top5.change if row.top5 else None),
+        **with_interval("agreement", row.agreement),
         "photographs": len(results.evaluation),
         "macs": row.cost.macs,
         "params": row.cost.params,
@@ -87,21 +85,3 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         "threads": timing.threads,
         "host": results.timings.host.name,
     }
-
-
-def _with_interval(name: str, estimate: Estimate | None, digits: int = 2) -> dict[str, object]:
-    values = [round(value, digits) for value in estimate] if estimate else [None] * 3
-    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
-
-
-def _write_csv(file: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    with file.open("w", encoding="utf-8", newline="") as stream:
-        writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(rows[0])
-        writer.writerows(map(_inert, row.values()) for row in rows)
-
-
-def _inert(value: object) -> object:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else value

@@ -1,0 +1,172 @@
+"""The training benchmark as text and as CSV."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from pareflow.measure.statistics import Estimate, ratio_of_means
+from pareflow.measure.training.results import OK, Case, Spread, TrainingResults
+from pareflow.report.spreadsheet import with_interval, write_csv
+
+_PARTS = ("forward", "backward", "update", "total")
+
+
+def speedup_of(case: Case, results: TrainingResults) -> Estimate | None:
+    """Over the unpruned model, with the same kind of convolution and the same batch size."""
+    baseline = results.baseline_of(case)
+    if case.status != OK or baseline.status != OK:
+        return None
+    if case is baseline:
+        return Estimate(1, 1, 1)
+    before, after = ([Spread.of(p, "total").mean for p in c.profiles] for c in (baseline, case))
+    return ratio_of_means(before, after)
+
+
+def settings_of(results: TrainingResults) -> dict[str, str]:
+    asked, host = results.protocol, results.host
+    assert isinstance(asked.image_size, list)
+    processor = "; ".join(host.gpus) if results.device == "cuda" else host.cpu
+    precision = "float32, with TF32 products" if results.device == "cuda" else "float32"
+    return {
+        "Started": results.started,
+        "Host": f"{host.name}: {processor}, {results.threads} threads",
+        "PyTorch": host.libraries.get("torch", "not known"),
+        "Inputs": "random, {}×{}".format(*asked.image_size)
+        + f", labels 0–{(asked.classes or 0) - 1}, seed {asked.seed}",
+        "Step": f"train mode, cross-entropy, SGD at {asked.learning_rate:g} with momentum "
+        f"{asked.momentum:g}",
+        "Precision": "bfloat16 autocast" if asked.mixed_precision else precision,
+        "CUDA graphs": "yes" if asked.cuda_graphs else "no",
+        "Batch sizes": ", ".join(map(str, sorted(asked.batch_sizes))),
+        "Asked for": f"{asked.profiles} profiles of {asked.runs} runs, after {asked.warmups} "
+        "warm-ups",
+        "Time per case": f"at most {asked.max_seconds:g} s" if asked.max_seconds else "no limit",
+        "Speed-up": f"over {results.baseline}, with the same convolution and batch size",
+    }
+
+
+def write_training_files(results: TrainingResults, folder: Path) -> None:
+    name = f"training_results_{datetime.fromisoformat(results.started):%Y%m%d_%H%M%S}.txt"
+    (folder / name).write_text(_text(results), encoding="utf-8")
+    write_csv(folder / "training.csv", [_summary(case, results) for case in results.cases])
+    profiles = [_key(case) | row for case in results.cases for row in _profiles(case)]
+    layers = [_key(case) | layer._asdict() for case in results.cases for layer in case.layers]
+    for file, rows in {"training_profiles.csv": profiles, "training_layers.csv": layers}.items():
+        if rows:
+            write_csv(folder / file, rows)
+
+
+def _key(case: Case) -> dict[str, object]:
+    return {"variant": case.variant, "convolution": case.convolution, "batch": case.batch}
+
+
+def _times(spreads: dict[str, Spread | None]) -> dict[str, object]:
+    return {
+        f"{part}_{statistic}_ms": round(getattr(spread, statistic), 4) if spread else None
+        for part, spread in spreads.items()
+        for statistic in Spread._fields
+    }
+
+
+def _summary(case: Case, results: TrainingResults) -> dict[str, object]:
+    measured = case.status == OK
+    return {
+        **_key(case),
+        "status": case.status,
+        "warmups": case.warmups,
+        "profiles": len(case.profiles),
+        "runs": len(case.runs),
+        **_times({part: case.spread(part) if measured else None for part in _PARTS}),
+        **with_interval("speedup", speedup_of(case, results), digits=3),
+        "params": case.params,
+        "peak_bytes": case.peak_bytes if measured else None,
+        "kernels": "; ".join(case.kernels),
+        "device": results.device,
+        "host": results.host.name,
+    }
+
+
+def _profiles(case: Case) -> list[dict[str, object]]:
+    return [
+        {"profile": number, "runs": len(runs), **_times({p: Spread.of(runs, p) for p in _PARTS})}
+        for number, runs in enumerate(case.profiles, 1)
+    ]
+
+
+def _text(results: TrainingResults) -> str:
+    headings = ["variant", "convolution", "batch", "params", "runs", "forward", "backward"]
+    headings += ["total", "speed-up", "peak MB", "status"]
+    sections = {
+        "Training benchmark": _table(list(settings_of(results).items())),
+        "Summary (mean milliseconds per step; runs are profiles × runs, as made)": _table(
+            [_summary_line(case, results) for case in results.cases], headings, "llrrrrrrrrl"
+        ),
+        **{
+            f"{case.variant}, {case.convolution}, batch {case.batch}": _detail(case, results)
+            for case in results.cases
+        },
+    }
+    return "\n\n".join(f"{title}\n{'=' * len(title)}\n{body}\n" for title, body in sections.items())
+
+
+def _summary_line(case: Case, results: TrainingResults) -> list[object]:
+    measured = [""] * 6
+    if case.status == OK:
+        speedup = speedup_of(case, results)
+        measured = [
+            f"{len(case.profiles)} × {len(case.profiles[0])}",
+            *(f"{case.spread(part).mean:.2f}" for part in ("forward", "backward", "total")),
+            f"{speedup.value:.2f}" if speedup else "",
+            f"{case.peak_bytes / 1e6:.1f}",
+        ]
+    return [*_key(case).values(), f"{case.params:,}", *measured, case.status]
+
+
+def _detail(case: Case, results: TrainingResults) -> str:
+    if case.status != OK:
+        return f"Not measured: {case.status}."
+    speedup = speedup_of(case, results)
+    facts = {
+        "Made": f"{case.warmups} warm-ups, then {len(case.profiles)} profiles of "
+        f"{len(case.profiles[0])} runs",
+        "Parameters": f"{case.params:,}",
+        "Peak VRAM"
+        if results.device == "cuda"
+        else "Peak memory": f"{case.peak_bytes / 1e6:.1f} MB",
+        "Speed-up": f"{speedup.value:.2f}" if speedup else "the unpruned model was not measured",
+    }
+    if speedup and speedup.low < speedup.high:
+        facts["Speed-up"] += f" (95% interval: {speedup.low:.2f} to {speedup.high:.2f})"
+    profiles = [*enumerate(case.profiles, 1), ("all", case.runs)]
+    times = [
+        [name, *("{:.2f} / {:.2f} / {:.2f}".format(*Spread.of(runs, part)) for part in _PARTS)]
+        for name, runs in profiles
+    ]
+    layers = [
+        [
+            layer.name,
+            layer.shape,
+            layer.kernel,
+            f"{layer.forward_ms:.3f}",
+            f"{layer.backward_ms:.3f}",
+        ]
+        for layer in case.layers
+    ]
+    return "\n\n".join(
+        [
+            _table(list(facts.items())),
+            "Milliseconds: min / mean / max\n" + _table(times, ["profile", *_PARTS], "lrrrr"),
+            "Convolutions, in milliseconds, from a separate pass\n"
+            + _table(layers, ["layer", "shape", "kernel", "forward", "backward"], "lllrr"),
+        ]
+    )
+
+
+def _table(rows: list[Any], headings: Sequence[str] = (), alignment: str = "") -> str:
+    sides = [{"l": "left", "r": "right"}[letter] for letter in alignment]
+    style = "simple" if headings else "plain"
+    options = {"disable_numparse": True, "colalign": sides if rows else None}
+    return str(tabulate(rows, headings, style, **options))

@@ -1,0 +1,31 @@
+"""Time a training step of every variant, with im2col convolutions and native ones."""
+
+from pareflow.flow.step import Skip, Step, run_step
+from pareflow.params import baseline_of
+
+
+def training(step: Step) -> None:
+    params = step.params.training
+    if not params.batch_sizes:
+        raise Skip("training.batch_sizes is empty")
+
+    # Only now, so that a step that is turned off does not wait for torch.
+    from pareflow.measure.training.benchmark import benchmark_training
+    from pareflow.measure.training.results import Protocol
+    from pareflow.models.checkpoint import load_checkpoint
+    from pareflow.models.int8_checkpoint import save_int8_checkpoint
+
+    baseline = baseline_of(step.params.prune.variants)
+    folders = {baseline: step.input("model"), **step.inputs("prune")}
+    models = {name: load_checkpoint(folder) for name, folder in folders.items()}
+    protocol = Protocol(**params.model_dump(exclude={"threads", "device"}))
+    results = benchmark_training(
+        models, baseline, protocol, threads=params.threads, device=params.device
+    )
+    results.save(step.output)
+    if params.quantize:
+        for name, model in models.items():
+            save_int8_checkpoint(model, step.output / "int8" / name)
+
+
+run_step(training)
