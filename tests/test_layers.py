@@ -92,6 +92,11 @@ def test_outputs_and_gradients_are_those_of_conv2d(case):
         assert_close(results(Im2ColConv.from_conv(conv), images), results(conv, images))
 
 
+def test_a_layer_of_real_width_matches_too():
+    conv, images = nn.Conv2d(24, 40, 3, padding=1).double(), torch.randn(3, 24, 60, 60).double()
+    assert_close(results(Im2ColConv.from_conv(conv), images), results(conv, images))
+
+
 @settings(max_examples=12, deadline=None, derandomize=True)
 @given(cases())
 def test_first_and_second_derivatives_agree_with_finite_differences(case):

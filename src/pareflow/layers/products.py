@@ -9,7 +9,7 @@ from pareflow.layers.patches import Geometry, Patches, scatter, taps, tiles
 
 Multiply = Callable[[Tensor, Tensor], Tensor]  # with the meaning of `torch.bmm`
 
-_NARROW = 256  # with no more filters than this, BLAS finds their gradient faster transposed
+_FASTER_TRANSPOSED = range(16, 257)  # the numbers of filters whose gradient BLAS prefers so
 
 
 def by_columns(weight: torch.Size, groups: int, dtype: torch.dtype) -> bool:
@@ -65,7 +65,7 @@ def weight_gradient(images: Tensor, output: Tensor, geometry: Geometry) -> Tenso
     total = images.new_zeros(
         geometry.groups, channels // geometry.groups, geometry.depth, dtype=precise
     )
-    if channels <= _NARROW:
+    if channels in _FASTER_TRANSPOSED:
         total = total.mT.contiguous().mT
     patches = Patches()
     for windows, part in tiles(images, output, geometry):

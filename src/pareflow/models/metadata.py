@@ -17,8 +17,12 @@ def card_metadata(card: Card) -> dict[str, str]:
     return {_KEY: _FORMAT.dumps(asdict(card), indent=None)}
 
 
+def card_in(model: onnx.ModelProto, file: Path) -> Card | None:
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    return Card.from_json(_FORMAT.loads(entries[_KEY], file)) if _KEY in entries else None
+
+
 def read_card(file: Path) -> Card:
-    for entry in onnx.load(file, load_external_data=False).metadata_props:
-        if entry.key == _KEY:
-            return Card.from_json(_FORMAT.loads(entry.value, file))
+    if card := card_in(onnx.load(file, load_external_data=False), file):
+        return card
     raise PareflowError(f"{file} was not exported by pareflow, so its preprocessing is not known.")

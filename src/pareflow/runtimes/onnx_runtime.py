@@ -40,7 +40,7 @@ class OnnxRuntimeRunner(Runner):
                 file, options, providers=[_CUDA, _CPU] if use_cuda else [_CPU]
             )
         except Exception as error:  # its exceptions share no other base
-            raise PareflowError(f"ONNX Runtime cannot load {file}: {_reason(error)}.") from error
+            raise PareflowError(f"ONNX Runtime cannot load {file}: {failure_reason(error)}.") from error
         self._session.disable_fallback()  # or a CUDA error would rerun on the CPU, unannounced
         # Asked of the session, which drops a provider that fails to start.
         self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
@@ -58,7 +58,7 @@ class OnnxRuntimeRunner(Runner):
             return list(self._session.run(None, dict(zip(self.input_names, inputs, strict=True))))
         except Exception as error:
             raise PareflowError(
-                f"ONNX Runtime cannot run {self._file}: {_reason(error)}."
+                f"ONNX Runtime cannot run {self._file}: {failure_reason(error)}."
             ) from error
 
     def prepare(self, inputs: Arrays) -> Callable[[], object]:
@@ -101,9 +101,13 @@ class OnnxRuntimeRunner(Runner):
         return inputs
 
 
-def _reason(error: Exception) -> str:
+def failure_reason(error: Exception) -> str:
     """The message on one line, without its `[ONNXRuntimeError] : 2 : INVALID_ARGUMENT :`."""
     return " ".join(re.sub(r"^\[\w+\] : \d+ : \w+ :", "", str(error)).split()).rstrip(".")
+
+
+def is_quantized(graph: onnx.GraphProto) -> bool:
+    return any(re.search("(?i)quantize|QLinear|Integer", node.op_type) for node in graph.node)
 
 
 def _precision(file: Path) -> str:
@@ -111,7 +115,7 @@ def _precision(file: Path) -> str:
     if file.suffix == ".ort":
         return "unknown"
     graph = onnx.load(file, format="protobuf", load_external_data=False).graph
-    if any(re.search("(?i)quantize|QLinear|Integer", node.op_type) for node in graph.node):
+    if is_quantized(graph):
         return "int8"
     types = {tensor.data_type for tensor in graph.initializer}
     types |= {value.type.tensor_type.elem_type for value in graph.input}
