@@ -29,10 +29,11 @@ lint: setup
 benchmarks: setup
 	$(BIN)/python benchmarks/up_to_date.py
 	$(BIN)/python benchmarks/latency_overhead.py
-	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/im2col.py
 	$(BIN)/python benchmarks/loading_memory.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/preprocessing.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/pruning.py "$(CALIBRATION)" "$(EVALUATION)"
+	$(BIN)/python benchmarks/quantization.py "$(CALIBRATION)" "$(EVALUATION)"
 
 # Needs uv. Keeps the pins that still satisfy pyproject.toml.
 lock:

@@ -72,6 +72,33 @@ stages:
       outs:
         - artifacts/export/${key}
 
+  calibrate:
+    foreach: ${quantize.variants}
+    do:
+      desc: Find the range of every tensor, and write the calibration cache.
+      cmd: ${python} workflow/scripts/calibrate.py '${item}'
+      params: [quantize.method, quantize.percentile, quantize.tensorrt_version]
+      deps:
+        - artifacts/probe/calibrate.json
+        - artifacts/data/calibration
+        - artifacts/export/${item}
+      outs:
+        - artifacts/calibrate/${item}
+
+  quantize:
+    foreach: ${quantize.variants}
+    do:
+      desc: Write the int8 and float16 graphs, under the accuracy guard.
+      cmd: ${python} workflow/scripts/quantize.py '${item}'
+      params: [quantize.target, quantize.max_loss]
+      deps:
+        - artifacts/probe/quantize.json
+        - artifacts/data/calibration
+        - artifacts/export/${item}
+        - artifacts/calibrate/${item}
+      outs:
+        - artifacts/quantize/${item}
+
   accuracy:
     foreach: ${prune.variants}
     do:
@@ -88,6 +115,19 @@ stages:
       outs:
         - artifacts/accuracy/${key}
 
+  accuracy_int8:
+    foreach: ${quantize.variants}
+    do:
+      desc: Record what the int8 model predicts on this host.
+      cmd: ${python} workflow/scripts/accuracy_int8.py '${item}'
+      deps:
+        - artifacts/probe/accuracy_int8.json
+        - artifacts/probe/host.json
+        - artifacts/data/evaluation
+        - artifacts/quantize/${item}
+      outs:
+        - artifacts/accuracy_int8/${item}
+
   latency:
     desc: Time all variants, interleaved, with the machine to itself.
     cmd: ${python} workflow/scripts/latency.py
@@ -100,6 +140,7 @@ stages:
       - artifacts/original
       - artifacts/prune
       - artifacts/export
+      - artifacts/quantize
     outs: [artifacts/latency]
 
   training:
@@ -125,7 +166,9 @@ stages:
       - artifacts/reference
       - artifacts/prune
       - artifacts/export
+      - artifacts/quantize
       - artifacts/accuracy
+      - artifacts/accuracy_int8
       - artifacts/latency
       - artifacts/training
     outs: [reports]

@@ -22,6 +22,14 @@ prune:
     half: {ratio: 0.5, repair: none}  # remove this share of every layer's channels, by L1 norm
     tiny: {ratio: 0.9, repair: none}  # these two show speed only: they need retraining to be of use
 
+quantize:
+  variants: [dense, light]       # [] turns this step off
+  method: mse                    # how ranges are chosen; or minmax, percentile, entropy
+  percentile: 99.999             # for that method
+  tensorrt_version: 8601         # in the header of calibration.cache
+  target: portable               # right on every CPU; vnni is a little finer, and wrong without VNNI
+  max_loss: 1                    # points of top-1; sensitive layers stay in float to keep within it
+
 measure:
   runtimes: [onnxruntime, torch] # the first is the one in metrics.json
   device: auto                   # a GPU where there is one; or cpu, or cuda

@@ -4,9 +4,7 @@ Each goal is one string of options, such as "--macs 0.5" or "--speedup 1.5".
 """
 
 import argparse
-import os
 import shlex
-import subprocess
 import sys
 import tempfile
 from copy import deepcopy
@@ -15,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import torch_pruning
+from commands import run_pareflow
 from torch import nn
 
-from pareflow import Stopwatch
 from pareflow.images.classes import ClassIndex
 from pareflow.images.datasets import draw_from_folder
 from pareflow.measure.accuracy import rank_classes
@@ -34,16 +32,6 @@ RESNET18 = "timm:resnet18.tv_in1k"
 # For ResNet-18: the most points lost, and the least speed-up.
 TARGETS = {"--macs 0.75": (4, 1.25), "--macs 0.5": (12, 1.8), "--speedup 1.5": (100, 0.95 * 1.5)}
 MINUTES, GIGABYTES = 8, 6
-
-
-def run_pareflow(source: str, goal: str, images: Path, folder: Path) -> tuple[float, float]:
-    """The command as a user types it. Returns minutes and peak gigabytes."""
-    command = ["-m", "pareflow", "prune", source, "--images", str(images), "-o", str(folder)]
-    with Stopwatch() as watch:
-        process = subprocess.Popen([sys.executable, *command, *shlex.split(goal)])
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return watch.elapsed / 60, usage.ru_maxrss * 1024 / 1e9
 
 
 def torch_pruned(model: Classifier, macs: int) -> Classifier:
@@ -79,7 +67,9 @@ def compare(
     rows = [("original", scratch / ONNX, whole, 0.0, 0.0)]
     for index, goal in enumerate(goals):
         folder = scratch / str(index)
-        minutes, gigabytes = run_pareflow(source, goal, calibration, folder)
+        minutes, gigabytes = run_pareflow(
+            "prune", source, "--images", calibration, "-o", folder, *shlex.split(goal)
+        )
         macs = Cost.of_checkpoint(folder).macs
         peer = torch_pruned(model, macs)
         export_onnx(peer, folder / "peer.onnx")

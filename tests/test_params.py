@@ -32,6 +32,7 @@ def test_the_shipped_values_are_the_defaults():
     required = {
         "model": {"source": shipped.model.source},
         "prune": {"variants": shipped.prune.variants},
+        "quantize": {"variants": shipped.quantize.variants},
     }
     assert Params.model_validate(required) == shipped
 

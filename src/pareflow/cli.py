@@ -7,7 +7,7 @@ import logging
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -107,6 +107,48 @@ def export(
 
 
 @app.command()
+def quantize(
+    model: Annotated[Path, Argument(exists=True, dir_okay=False, help="A float ONNX file.")],
+    output: Output,
+    images: Annotated[
+        Path, Option(exists=True, file_okay=False, help="Photographs; no labels needed.")
+    ],
+    max_images: Annotated[int, Option(min=2, help="The most photographs to draw.")] = 1024,
+    preprocessing: Overrides = None,
+    cache: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="Use these ranges; do not calibrate.")
+    ] = None,
+    method: Literal["minmax", "percentile", "entropy", "mse"] = "mse",
+    percentile: Annotated[float, Option(help="For that method.")] = 99.999,
+    tensorrt_version: Annotated[int, Option(help="For the header of the cache.")] = 8601,
+    target: Annotated[
+        Literal["portable", "vnni"], Option(help="`vnni` is finer, and wrong on x86 without VNNI.")
+    ] = "portable",
+    max_loss: Annotated[float, Option(help="Points of top-1; 100 turns the guard off.")] = 1,
+) -> None:
+    """Calibrate, then write model.int8.onnx, the graphs for TensorRT, and calibration.cache."""
+    from pareflow.flow.settings import parse_section
+    from pareflow.params import QuantizeParams
+    from pareflow.quantize.calibration import Ranging
+    from pareflow.quantize.standalone import quantize_into
+
+    numbers = {"percentile": percentile, "tensorrt_version": tensorrt_version, "max_loss": max_loss}
+    parse_section(QuantizeParams, {"variants": [], **numbers})
+    with host_lock(exclusive=False):
+        quantize_into(
+            output,
+            model,
+            images,
+            max_images=max_images,
+            preprocessing=_overrides(preprocessing) if preprocessing else None,
+            cache=cache,
+            ranging=Ranging(method, percentile, tensorrt_version),
+            target=target,
+            max_loss=max_loss,
+        )
+
+
+@app.command()
 def time(
     models: Annotated[
         list[Path], Argument(exists=True, dir_okay=False, help="The first is the baseline.")
@@ -154,16 +196,20 @@ def _parse_shape(text: str) -> tuple[str, list[int]]:
     return match[1], [int(size) for size in re.split("[x,]", match[2])]
 
 
-def _load(source: str, weights: Path | None, preprocessing: str | None) -> "Classifier":
+def _overrides(preprocessing: str | None) -> dict[str, Any]:
     from pareflow.flow.settings import parse_section
+    from pareflow.params import PreprocessingParams
+
+    return parse_section(PreprocessingParams, preprocessing or {}).model_dump(exclude_none=True)
+
+
+def _load(source: str, weights: Path | None, preprocessing: str | None) -> "Classifier":
     from pareflow.models.checkpoint import load_checkpoint
     from pareflow.models.loading import load_model
-    from pareflow.params import PreprocessingParams
 
     sys.path.insert(0, "")  # as `python -m` does, for a module of the user's own
     if not Path(source).is_dir():
-        overrides = parse_section(PreprocessingParams, preprocessing or {})
-        return load_model(source, weights, overrides.model_dump(exclude_none=True))
+        return load_model(source, weights, _overrides(preprocessing))
     if weights or preprocessing:
         raise PareflowError("A checkpoint has its own weights and preprocessing. Give neither.")
     return load_checkpoint(Path(source))

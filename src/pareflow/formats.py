@@ -1,5 +1,6 @@
-"""JSON files that carry the name and version of their format."""
+"""JSON files that carry the name and version of their format, and the hashes that they hold."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pareflow.errors import PareflowError, first_line
+
+
+def sha256_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)

@@ -209,6 +209,15 @@ def baseline_of(variants: dict[str, VariantParams]) -> str:
     return next((name for name, variant in variants.items() if variant.unchanged), ORIGINAL)
 
 
+class QuantizeParams(Section):
+    variants: Annotated[list[str], AfterValidator(_distinct)]
+    method: Literal["minmax", "percentile", "entropy", "mse"] = "mse"
+    percentile: Annotated[float, Field(ge=50, le=100)] = 99.999
+    tensorrt_version: Count = 8601
+    target: Literal["portable", "vnni"] = "portable"
+    max_loss: Annotated[float, Field(ge=0, le=100)] | None = 1
+
+
 class MeasureParams(Section):
     runtimes: Annotated[
         list[Literal["onnxruntime", "torch"]], Field(min_length=1), AfterValidator(_distinct)
@@ -246,6 +255,15 @@ class Params(Section):
     model: ModelParams
     data: DataParams = DataParams()
     prune: PruneParams
+    quantize: QuantizeParams
     measure: MeasureParams = MeasureParams()
     latency: LatencyParams = LatencyParams()
     training: TrainingParams = TrainingParams()
+
+    @model_validator(mode="after")
+    def _chosen_variants_exist(self) -> Self:
+        for name in self.quantize.variants:
+            if name not in (known := self.prune.variants):
+                hint = did_you_mean(name, known) or f" Choose from: {', '.join(known)}."
+                raise ValueError(f"quantize.variants: '{name}' is not in prune.variants.{hint}")
+        return self

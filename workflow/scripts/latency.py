@@ -3,7 +3,7 @@
 from pareflow.flow.step import Step, run_step
 from pareflow.measure.latency import TIMINGS, time_models
 from pareflow.params import ORIGINAL, baseline_of
-from pareflow.runtimes.catalogue import ModelFiles
+from pareflow.runtimes.catalogue import Int8Files, ModelFiles
 
 
 def latency(step: Step) -> None:
@@ -13,6 +13,7 @@ def latency(step: Step) -> None:
         models = {ORIGINAL: ModelFiles(step.input("model"), step.input("original")), **models}
     timings = time_models(
         models,
+        {name: Int8Files(folder) for name, folder in step.inputs("quantize").items()},
         baseline=baseline,
         runtimes=params.measure.runtimes,
         batch_sizes=params.latency.batch_sizes,

@@ -6,8 +6,9 @@ from pareflow.measure.latency import TIMINGS, Timings
 from pareflow.measure.training.results import TrainingResults
 from pareflow.params import ORIGINAL
 from pareflow.prune.record import Record
+from pareflow.quantize.record import Quantization
 from pareflow.report.page import write_page
-from pareflow.report.results import gather_results
+from pareflow.report.results import Scored, gather_results
 from pareflow.report.tables import (
     write_finetuning_csv,
     write_frontier_csv,
@@ -15,20 +16,27 @@ from pareflow.report.tables import (
     write_results_csv,
 )
 from pareflow.report.training import write_training_files
-from pareflow.runtimes.catalogue import ModelFiles
+from pareflow.runtimes.catalogue import Int8Files, ModelFiles
 
 
 def report(step: Step) -> None:
     checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
     exports = {ORIGINAL: step.input("original"), **step.inputs("export")}
+    predictions = {ORIGINAL: step.input("reference"), **step.inputs("accuracy")}
+    quantized, models = step.inputs("quantize"), {}
+    for name, checkpoint in checkpoints.items():
+        files = ModelFiles(checkpoint, exports[name])
+        models[name, "fp32"] = Scored(files, predictions[name], checkpoint)
+    for name, folder in step.inputs("accuracy_int8").items():
+        models[name, "int8"] = Scored(Int8Files(quantized[name]), folder, checkpoints[name])
     training = step.optional_input("training")
     results = gather_results(
-        models={name: ModelFiles(checkpoints[name], exports[name]) for name in exports},
-        predictions={ORIGINAL: step.input("reference"), **step.inputs("accuracy")},
+        models,
         reference=step.input("reference"),
         timings=Timings.load(step.input("latency") / TIMINGS),
         evaluation=Crops.load(step.input("data") / "evaluation"),
         records={name: Record.load(folder) for name, folder in step.inputs("prune").items()},
+        quantizations={name: Quantization.load(folder) for name, folder in quantized.items()},
         training=TrainingResults.load(training) if training else None,
     )
     write_results_csv(results, step.output / "results.csv")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pareflow.flow.graph import STATE
+from pareflow.formats import sha256_of
 
 # A file can change again within its timestamp's resolution, so recent ones are not remembered.
 _SETTLED_NS = 2 * 10**9
@@ -56,8 +57,8 @@ class Digests:
         *known_identity, digest = self._known.get(str(file), [""])
         if known_identity != identity:
             if time.time_ns() - status.st_ctime_ns < _SETTLED_NS:
-                return _sha256(file)
-            digest = _sha256(file)
+                return sha256_of(file)
+            digest = sha256_of(file)
         self._known[str(file)] = self._used[str(file)] = [*identity, digest]
         return str(digest)
 
@@ -68,8 +69,3 @@ class Digests:
     def save(self) -> None:
         """Remember the files that were asked about, and forget the rest."""
         write_whole(self._memo, json.dumps(self._used))
-
-
-def _sha256(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -51,6 +51,9 @@ def probe(graph: Graph, digests: Digests) -> None:
                 f"Add {FINDINGS / stage.step}.json to the deps of stage {stage.step}, or it "
                 "would not notice changes to its code."
             )
+        for dep in stage.deps:
+            if dep.parent == ARTIFACTS and not any(s.feeds(dep) for s in graph.stages.values()):
+                dep.mkdir(parents=True, exist_ok=True)  # DVC needs it even with no variant in it
         for file in _probed_deps(stage):
             if file not in findings:
                 findings[file] = _finding(file, stage, graph, digests)

@@ -15,7 +15,7 @@ from typing import Any, cast
 from pareflow.console import console
 from pareflow.errors import PareflowError, did_you_mean, some_of
 from pareflow.flow.digests import Digests
-from pareflow.flow.graph import STATE, Graph, Stage
+from pareflow.flow.graph import ARTIFACTS, STATE, Graph, Stage
 from pareflow.flow.locks import host_lock, lock
 from pareflow.flow.probe import (
     make_user_modules_importable,
@@ -41,6 +41,7 @@ class Step:
     state: Path  # for what must outlive a failed attempt at the same inputs; not yet created
     digest: Callable[[Path], str]
     _upstream: list[Stage]
+    _deps: tuple[Path, ...]
 
     @property
     def threads(self) -> int | None:
@@ -51,7 +52,7 @@ class Step:
     def inputs(self, step: str) -> dict[str, Path]:
         """The folders of an earlier step that this stage depends on, by variant."""
         folders = {stage.variant: stage.output for stage in self._upstream if stage.step == step}
-        if not folders:
+        if not folders and ARTIFACTS / step not in self._deps:  # a step may have no variants
             raise PareflowError(
                 f"The script reads from `{step}`. Add that to its deps in dvc.yaml."
             )
@@ -104,7 +105,8 @@ def _build(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
     started, status, reason = time.monotonic(), "ok", ""
     try:
         try:
-            work(Step(stage.variant, params, draft, state, digests, graph.upstream(stage)))
+            upstream = graph.upstream(stage)
+            work(Step(stage.variant, params, draft, state, digests, upstream, stage.deps))
         except Skip as skip:
             status, reason = "skipped", str(skip)
         _require_same_recipe(stage, recipe, digests)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pareflow.formats import Format
 from pareflow.images.crops import Crops
 from pareflow.measure.host import usable_cores
-from pareflow.runtimes.catalogue import ModelFiles
+from pareflow.runtimes.catalogue import Int8Files, ModelFiles
 from pareflow.runtimes.runner import Device, Runner
 
 Ranking = NDArray[np.int64]  # photographs × the five likeliest classes, best first
@@ -31,7 +31,7 @@ def rank_classes(runner: Runner, photographs: Crops) -> Ranking:
 
 
 def record_predictions(
-    model: ModelFiles,
+    model: ModelFiles | Int8Files,
     photographs: Crops,
     folder: Path,
     *,

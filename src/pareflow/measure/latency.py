@@ -14,7 +14,7 @@ from pareflow.measure.host import Host, describe_host, usable_cores
 from pareflow.measure.interleave import time_interleaved
 from pareflow.measure.stopwatch import Stopwatch
 from pareflow.models.card import Card
-from pareflow.runtimes.catalogue import ModelFiles
+from pareflow.runtimes.catalogue import Int8Files, ModelFiles
 from pareflow.runtimes.runner import Arrays, Device, Runner
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,11 @@ class Timing:
     threads: int
     batch: int
     samples_ms: list[list[float]]  # rounds × calls
+
+    @property
+    def label(self) -> str:
+        """Tells a variant's precisions apart. No variant's name holds a colon."""
+        return self.name if self.precision == "fp32" else f"{self.name}:{self.precision}"
 
     def percentile(self, rank: float) -> float:
         return float(np.percentile(self.samples_ms, rank))
@@ -65,6 +70,7 @@ class Timings:
     timings: list[Timing]
 
     def baseline_of(self, timing: Timing) -> Timing:
+        """The first of that name, which in a pipeline is the float one."""
         key = (self.baseline, timing.runtime, timing.batch)
         return next(t for t in self.timings if (t.name, t.runtime, t.batch) == key)
 
@@ -104,6 +110,7 @@ def batch_size(inputs: Arrays) -> int:
 
 def time_models(
     models: Mapping[str, ModelFiles],
+    quantized: Mapping[str, Int8Files],
     baseline: str,
     *,
     runtimes: Sequence[str],
@@ -114,20 +121,16 @@ def time_models(
 ) -> Timings:
     """Time every model in every runtime at every batch size, on the same seeded inputs."""
     shape = Card.of_checkpoint(models[baseline].checkpoint).preprocessing.shape
-    random = np.random.default_rng(0)
+    random, threads = np.random.default_rng(0), threads or usable_cores()
     inputs = {size: [random.standard_normal((size, *shape), np.float32)] for size in batch_sizes}
     with ExitStack() as opened:
-        runners = {
-            (runtime, name): opened.enter_context(
-                files.open(runtime, threads=threads or usable_cores(), device=device)
-            )
-            for runtime in runtimes
-            for name, files in models.items()
-        }
-        candidates = [
-            Candidate(name, runners[runtime, name], inputs[size])
-            for runtime in runtimes
-            for size in batch_sizes
-            for name in models
-        ]
+        candidates = []
+        for runtime in runtimes:
+            entries: list[tuple[str, ModelFiles | Int8Files]] = [*models.items()]
+            entries += [entry for entry in quantized.items() if entry[1].runtime == runtime]
+            runners = [
+                (name, opened.enter_context(files.open(runtime, threads=threads, device=device)))
+                for name, files in entries
+            ]
+            candidates += [Candidate(*runner, inputs[n]) for n in batch_sizes for runner in runners]
         return measure_latency(candidates, baseline, seconds)

@@ -12,6 +12,7 @@ from pareflow.images.preprocessing import Preprocessing
 DESCRIPTION = "model.json"
 TENSORS = "model.safetensors"
 ONNX = "model.onnx"
+INT8_ONNX = "model.int8.onnx"
 CHECKPOINT = Format("checkpoint", 1)
 
 

@@ -1,7 +1,7 @@
 """Writing a model into a folder that the user chose."""
 
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,12 +12,20 @@ from pareflow.models.card import ONNX, Card
 from pareflow.models.metadata import read_card
 
 
+def _has_a_card(file: Path) -> bool:
+    try:
+        read_card(file) if file.name == ONNX else Card.of_checkpoint(file.parent)
+    except (PareflowError, DecodeError):
+        return False
+    return True
+
+
 @contextmanager
-def delivering(folder: Path, names: Collection[str]) -> Iterator[Path]:
+def delivering(
+    folder: Path, names: Collection[str], is_ours: Callable[[Path], bool] = _has_a_card
+) -> Iterator[Path]:
     """A draft folder. Its files reach `folder` only on success, and replace only pareflow's own."""
-    if foreign := [
-        name for name in names if (folder / name).exists() and not _is_ours(folder, name)
-    ]:
+    if foreign := [n for n in names if (folder / n).exists() and not is_ours(folder / n)]:
         raise PareflowError(
             f"{folder} has {some_of(foreign)}, which pareflow did not write. Choose another folder."
         )
@@ -26,12 +34,7 @@ def delivering(folder: Path, names: Collection[str]) -> Iterator[Path]:
         yield Path(draft)
         folder.mkdir(parents=True, exist_ok=True)
         for name in names:
-            Path(draft, name).replace(folder / name)
-
-
-def _is_ours(folder: Path, name: str) -> bool:
-    try:
-        read_card(folder / name) if name == ONNX else Card.of_checkpoint(folder)
-    except (PareflowError, DecodeError):
-        return False
-    return True
+            if Path(draft, name).exists():
+                Path(draft, name).replace(folder / name)
+            else:  # an earlier run's would seem to belong with these
+                (folder / name).unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pareflow.formats import sha256_of
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.datasets import draw_from_folder
@@ -53,9 +54,7 @@ def _fingerprint(model: Classifier, variant: Variant, photographs: Crops | None)
     for tensor in named_tensors(model.module).values():
         digest.update(tensor.detach().numpy().tobytes())
     if photographs:
-        with (photographs.folder / PIXELS).open("rb") as stream:
-            digest.update(hashlib.file_digest(stream, "sha256").digest())
-        digest.update(repr(photographs.labels).encode())
+        digest.update(repr((sha256_of(photographs.folder / PIXELS), photographs.labels)).encode())
     return digest.hexdigest()
 
 

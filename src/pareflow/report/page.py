@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pareflow.measure.latency import STABLE_SPREAD
 from pareflow.measure.training.results import TrainingResults
+from pareflow.report.int8 import summarise
 from pareflow.report.plots import accuracy_against_latency, learning_curves
 from pareflow.report.results import Results
 from pareflow.report.training import settings_of, speedup_of
@@ -37,6 +38,7 @@ def write_page(results: Results, file: Path) -> None:
         shrunken=shrunken,
         layers=list(zip(*(record.layers for record in shrunken.values()), strict=True)),
         curves={name: learning_curves(r) for name, r in shrunken.items() if r.epochs},
+        int8={n: summarise(n, q, results.timings) for n, q in results.quantizations.items()},
         stable_spread=STABLE_SPREAD,
         **_training_section(results.training),
     )

@@ -13,10 +13,10 @@ _MARKERS = "os^D"
 
 
 def accuracy_against_latency(rows: Sequence[Row]) -> str:
-    """Rows of one batch size: a colour per variant and a shape per runtime."""
+    """Rows of one batch size: a colour per variant and a shape per runtime and precision."""
     variants = dict.fromkeys(row.timing.name for row in rows)
     colours = {name: f"C{index}" for index, name in enumerate(variants)}
-    markers = dict(zip(dict.fromkeys(row.timing.runtime for row in rows), _MARKERS, strict=False))
+    markers = dict(zip(dict.fromkeys(map(_kind, rows)), _MARKERS, strict=False))
     with drawing() as figure:
         axes = figure.subplots()
         for row in rows:
@@ -26,7 +26,7 @@ def accuracy_against_latency(rows: Sequence[Row]) -> str:
                 value,
                 yerr=[[max(value - low, 0)], [max(high - value, 0)]],
                 color=colours[row.timing.name],
-                marker=markers[row.timing.runtime],
+                marker=markers[_kind(row)],
                 capsize=3,
             )
         axes.set_xscale("log")
@@ -37,6 +37,10 @@ def accuracy_against_latency(rows: Sequence[Row]) -> str:
         keys += [Line2D([], [], color="grey", marker=m, linestyle="") for m in markers.values()]
         figure.legend(keys, [*colours, *markers], loc="outside right upper")
         return svg(figure)
+
+
+def _kind(row: Row) -> str:
+    return f"{row.timing.runtime}, {row.timing.precision}"
 
 
 def learning_curves(record: Record) -> str:

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,8 @@ from pareflow.measure.statistics import Estimate, paired_change, percentage, spe
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.card import TENSORS, Card, Cost
 from pareflow.prune.record import Record
-from pareflow.runtimes.catalogue import ModelFiles
+from pareflow.quantize.record import Quantization
+from pareflow.runtimes.catalogue import Int8Files, ModelFiles
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,11 @@ class Results:
     timings: Timings
     rows: list[Row]
     records: Mapping[str, Record]  # by variant
+    quantizations: Mapping[str, Quantization] = field(default_factory=dict)
     training: TrainingResults | None = None
 
     def headline(self) -> list[Row]:
-        """A row per variant, in the first runtime and at the first batch size."""
+        """A row per variant and precision, in the first runtime and at the first batch size."""
         first = self.rows[0].timing
         return [
             r
@@ -62,22 +65,28 @@ class Results:
         ]
 
 
+class Scored(NamedTuple):
+    files: ModelFiles | Int8Files
+    predictions: Path
+    checkpoint: Path  # of the float model
+
+
 def gather_results(
-    models: Mapping[str, ModelFiles],
-    predictions: Mapping[str, Path],
+    models: Mapping[tuple[str, str], Scored],
     reference: Path,
     timings: Timings,
     evaluation: Crops,
     records: Mapping[str, Record],
+    quantizations: Mapping[str, Quantization],
     training: TrainingResults | None,
 ) -> Results:
-    """`predictions` has a folder per model, and `reference` is the original's."""
+    """`models` is by variant and precision, and `reference` holds the original's predictions."""
     original = load_predictions(reference)["torch"]
     rows = []
     for timing in timings.timings:
-        model = models[timing.name]
-        ranking = load_predictions(predictions[timing.name])[timing.runtime]
-        file = model.file(timing.runtime)
+        model = models[timing.name, timing.precision]
+        ranking = load_predictions(model.predictions)[timing.runtime]
+        file = model.files.file(timing.runtime)
         rows.append(
             Row(
                 timing=timing,
@@ -90,8 +99,8 @@ def gather_results(
                 size_bytes=(file / TENSORS if file.is_dir() else file).stat().st_size,
             )
         )
-    card = Card.of_checkpoint(models[timings.baseline].checkpoint)
-    return Results(card, evaluation, timings, rows, records, training)
+    card = Card.of_checkpoint(models[timings.baseline, "fp32"].checkpoint)
+    return Results(card, evaluation, timings, rows, records, quantizations, training)
 
 
 def score(ranking: Ranking, original: Ranking, labels: list[int] | None, top: int) -> Score | None:

@@ -17,7 +17,7 @@ def write_results_csv(results: Results, file: Path) -> None:
 def write_frontier_csv(results: Results, file: Path) -> None:
     points = [
         {
-            "variant": row.timing.name,
+            "variant": row.timing.label,
             "latency_ms": round(row.timing.percentile(50), 4),
             "accuracy": round(row.accuracy.value, 2),
         }
@@ -51,13 +51,14 @@ def write_metrics(results: Results, file: Path) -> None:
             "latency_ms": float(f"{row.timing.percentile(50):.4g}"),
         }
         # A variant may itself be called `host`.
-        name = "host_" if row.timing.name == "host" else row.timing.name
+        name = "host_" if row.timing.label == "host" else row.timing.label
         metrics[name] = dict(list(measures.items())[:room])
     file.write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
 
 
 def _columns(row: Row, results: Results) -> dict[str, object]:
     timing = row.timing
+    int8 = results.quantizations[timing.name].onnxruntime if timing.precision == "int8" else None
     return {
         "variant": timing.name,
         "runtime": timing.runtime,
@@ -78,6 +79,7 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         **with_interval("agreement", row.agreement),
         "photographs": len(results.evaluation),
         "macs": row.cost.macs,
+        "int8_macs": round(100 * int8.int8_share, 2) if int8 else None,
         "params": row.cost.params,
         "size_bytes": row.size_bytes,
         "file": row.file,

@@ -40,7 +40,9 @@ class OnnxRuntimeRunner(Runner):
                 file, options, providers=[_CUDA, _CPU] if use_cuda else [_CPU]
             )
         except Exception as error:  # its exceptions share no other base
-            raise PareflowError(f"ONNX Runtime cannot load {file}: {failure_reason(error)}.") from error
+            raise PareflowError(
+                f"ONNX Runtime cannot load {file}: {failure_reason(error)}."
+            ) from error
         self._session.disable_fallback()  # or a CUDA error would rerun on the CPU, unannounced
         # Asked of the session, which drops a provider that fails to start.
         self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"

@@ -1,0 +1,136 @@
+"""`calibration.cache` in TensorRT's text format, and beside it what that format cannot hold."""
+
+import re
+import struct
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pareflow.errors import PareflowError, some_of
+from pareflow.formats import Format
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.quantize.histogram import Range
+from pareflow.quantize.layers import find_layers
+from pareflow.quantize.source import Source
+
+CACHE = "calibration.cache"
+_FORMAT = Format("calibration", 1)
+_MAX_BYTES = 64 * 2**20
+_HEADER = re.compile(r"TRT-(\w+)-(\w+)")
+_ENTRY = re.compile(r"(.+): ([0-9a-fA-F]{1,8})")  # greedy, as a name may hold ": "
+# Tensors that TensorRT's parser makes, and that no ONNX file has.
+_TENSORRTS_OWN = re.compile(r"\(Unnamed Layer|ONNXTRT|_output$")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a cache that pareflow wrote was made from."""
+
+    model_sha256: str
+    lineages: dict[str, str]
+    method: str
+    percentile: float | None
+    preprocessing: dict[str, Any] | None  # None for a function of the user's
+    photographs: int
+    inputs_sha256: str
+    peaks: dict[str, float]  # each tensor's largest magnitude, before any clipping
+
+
+@dataclass(frozen=True)
+class Cache:
+    ranges: dict[str, Range]
+    tensorrt_version: str
+    algorithm: str
+    origin: Origin | None = None
+
+    def write(self, file: Path) -> None:
+        lines = [f"TRT-{self.tensorrt_version}-{self.algorithm}"]
+        lines += [f"{name}: {_bits(span):08x}" for name, span in self.ranges.items()]
+        if self.origin:
+            _FORMAT.write(details_of(file), {**asdict(self.origin), "ranges": self.ranges}, None)
+        file.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        """Where the text and the file beside it disagree, the text holds: it may be edited."""
+        version, algorithm, scales = _parse(file)
+        origin, signed = None, {}
+        if details_of(file).exists():
+            content = _FORMAT.read(details_of(file))
+            signed = {name: Range(*span) for name, span in content.pop("ranges").items()}
+            origin = Origin(**content)
+        ranges = {}
+        for name, bits in scales.items():
+            magnitude = 127 * struct.unpack(">f", bits.to_bytes(4))[0]
+            if not 0 <= magnitude < float("inf"):
+                raise PareflowError(f"{file}: {bits:08x}, for '{name}', is not a scale.")
+            unchanged = name in signed and _bits(signed[name]) == bits
+            ranges[name] = signed[name] if unchanged else Range(-magnitude, magnitude)
+        return cls(ranges, version, algorithm, origin)
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        known = self.origin and self.origin.preprocessing
+        return Preprocessing().updated(known) if known else None
+
+    def require_preprocessing(self, preprocessing: Preprocessing, file: Path) -> None:
+        theirs, ours = asdict(self.preprocessing or preprocessing), asdict(preprocessing)
+        if changed := [key for key in ours if ours[key] != theirs[key]]:
+            raise PareflowError(
+                f"{file} was calibrated with another {' and '.join(changed)} in its "
+                "preprocessing. Calibrate again."
+            )
+
+    def require_match(self, source: Source, file: Path) -> None:
+        if self.origin:
+            ours, theirs = source.lineages, self.origin.lineages
+            strays = [name for name in theirs if name not in ours]
+            changed = [name for name in ours if ours[name] != theirs.get(name, ours[name])]
+        else:
+            known = source.lineages.keys() | {t.name for t in source.model.graph.initializer}
+            strays = [n for n in self.ranges if n not in known and not _TENSORRTS_OWN.search(n)]
+            changed = []
+        needed = dict.fromkeys(layer.input for layer in find_layers(source.model))
+        problems = {
+            "computed by other weights or operators": changed,
+            "not in the model": strays,
+            "not in the cache": [
+                n for n in needed if n in source.lineages and n not in self.ranges
+            ],
+        }
+        if listed := [f"{what}: {some_of(names, 5)}" for what, names in problems.items() if names]:
+            raise PareflowError(
+                f"{file} is not a calibration of {source.file}. Tensors {'; '.join(listed)}. "
+                "Calibrate this model."
+            )
+
+
+def details_of(cache: Path) -> Path:
+    return cache.with_name(f"{cache.name}.json")
+
+
+def _bits(span: Range) -> int:
+    # TensorRT refuses a scale of zero, which a tensor that was always zero would get.
+    return int.from_bytes(struct.pack(">f", (span.magnitude or 1) / 127))
+
+
+def _parse(file: Path) -> tuple[str, str, dict[str, int]]:
+    if file.stat().st_size > _MAX_BYTES:
+        raise PareflowError(f"{file} is over 64 MB, so it is not a calibration cache.")
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise PareflowError(f"{file} is not UTF-8 text, as a calibration cache is.") from None
+    lines = [(n, line.rstrip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not lines or not (header := _HEADER.fullmatch(lines[0][1])):
+        raise PareflowError(
+            f"{file} is not a calibration cache: it does not begin with a line such as "
+            "TRT-8601-EntropyCalibration2."
+        )
+    scales = {}
+    for number, line in lines[1:]:
+        # TensorRT drops leading zeros, which no scale above 1e-29 has. So this one was cut short.
+        if not (entry := _ENTRY.fullmatch(line)) or (len(entry[2]) < 8 and int(entry[2], 16)):
+            raise PareflowError(f"{file}, line {number}, is not of the form `name: 3c008912`.")
+        scales[entry[1]] = int(entry[2], 16)
+    return header[1], header[2], scales

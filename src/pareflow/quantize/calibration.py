@@ -1,0 +1,169 @@
+"""Finding the range of every tensor of a float model, from photographs."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pareflow.errors import PareflowError, some_of
+from pareflow.images.loading import read_photograph
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.transforms import preprocess
+from pareflow.measure.host import usable_cores
+from pareflow.progress import progress
+from pareflow.quantize.cache import Cache, Origin
+from pareflow.quantize.feed import Array, Feed
+from pareflow.quantize.graphs import open_session, rebuilt
+from pareflow.quantize.histogram import Histogram, Method
+from pareflow.quantize.photographs import Inputs
+from pareflow.quantize.source import Source
+
+
+@dataclass(frozen=True)
+class Ranging:
+    method: Method = "mse"
+    percentile: float = 99.999
+    tensorrt_version: int = 8601  # for the cache's header
+
+    def __post_init__(self) -> None:
+        if self.method not in get_args(Method):
+            raise PareflowError(f"The method must be one of {', '.join(get_args(Method))}.")
+        if not 50 <= self.percentile <= 100:
+            raise PareflowError("The percentile must be from 50 to 100, such as 99.999.")
+
+    @property
+    def description(self) -> tuple[str, float | None]:
+        return self.method, self.percentile if self.method == "percentile" else None
+
+
+def histograms(source: Source, images: Iterable[Array], threads: int) -> dict[str, Histogram]:
+    """Of every float32 tensor."""
+    model, feed = source.model, Feed.of(source.model)
+    names = [feed.name, *(name for node in model.graph.node for name in node.output if name)]
+    session = open_session(rebuilt(model, model.graph.node, outputs=names), threads)
+    results, found = {output.name for output in model.graph.output}, dict[str, Histogram]()
+    for tensors in feed.run(session, images):
+        for name, values in zip(names, tensors, strict=True):
+            if getattr(values, "dtype", None) == np.float32:
+                if name in results and np.isnan(values).any():
+                    raise PareflowError(f"{source.file} gives NaN. Check its preprocessing.")
+                if name not in found:
+                    found[name] = Histogram()
+                found[name].add(values)
+    return found
+
+
+def calibrate(source: Source, images: Inputs, ranging: Ranging, threads: int) -> Cache:
+    digest = hashlib.sha256()
+
+    def hashed() -> Iterator[Array]:
+        for image in map(images.read, progress(images.numbers, "calibrating")):
+            digest.update(image.tobytes())
+            yield image
+
+    found = histograms(source, hashed(), threads)
+    if broken := [repr(name) for name in found if {"\n", "\r"} & set(name)]:
+        raise PareflowError(f"A cache cannot hold the name {some_of(broken)}. Rename that tensor.")
+    return Cache(
+        ranges={name: h.range(ranging.method, ranging.percentile) for name, h in found.items()},
+        tensorrt_version=str(ranging.tensorrt_version),
+        # The header that trtexec asks for, whichever way the ranges were chosen.
+        algorithm="EntropyCalibration2",
+        origin=Origin(
+            source.sha256,
+            source.lineages,
+            *ranging.description,
+            preprocessing=asdict(images.preprocessing) if images.preprocessing else None,
+            photographs=len(images),
+            inputs_sha256=digest.hexdigest(),
+            peaks={name: histogram.extremes.magnitude for name, histogram in found.items()},
+        ),
+    )
+
+
+class Calibration:
+    """Photographs to calibrate on, and the file that keeps the result.
+
+    `preprocessor` is a function from one of the files to an array of `shape`, or a
+    `Preprocessing`, or None for the one in a model that pareflow exported. `shape` is one
+    photograph's, as the model takes it, with or without a batch size in front.
+    """
+
+    def __init__(
+        self,
+        calibration_files: Iterable[Any],
+        preprocessor: Callable[[Any], ArrayLike] | Preprocessing | None,
+        shape: Sequence[int],
+        cache_file: str | os.PathLike[str],
+        *,
+        method: Method = Ranging.method,
+        percentile: float = Ranging.percentile,
+        tensorrt_version: int | None = None,
+    ) -> None:
+        if isinstance(calibration_files, str | os.PathLike):
+            raise PareflowError("calibration_files is a list of files, not one path.")
+        if len(shape) not in (3, 4):
+            raise PareflowError(f"The shape {list(shape)} is not of the form [3, 224, 224].")
+        self.files, self.preprocessor = list(calibration_files), preprocessor
+        self.shape, self.cache_file = tuple(shape[-3:]), Path(cache_file)
+        self._ranging = Ranging(method, percentile, tensorrt_version or Ranging.tensorrt_version)
+        self._version_given = tensorrt_version is not None
+
+    def calibrate(self, onnx_path: str | os.PathLike[str]) -> Cache:
+        """Write `cache_file` for this model, unless it is up to date or TensorRT wrote it."""
+        source = Source.load(Path(onnx_path))
+        if self.cache_file.exists():
+            cache = Cache.read(self.cache_file)
+            cache.require_match(source, self.cache_file)
+            if not self.files or not cache.origin or self._made(cache.origin, source):
+                return self._with_version(cache)
+        if not self.files:
+            raise PareflowError(f"There is no {self.cache_file}, and no file to calibrate on.")
+        cache = calibrate(source, self._inputs(source), self._ranging, usable_cores())
+        self.cache_file.parent.mkdir(parents=True, exist_ok=True)
+        cache.write(self.cache_file)
+        return cache
+
+    def _with_version(self, cache: Cache) -> Cache:
+        version = str(self._ranging.tensorrt_version)
+        if self._version_given and version != cache.tensorrt_version:
+            cache = replace(cache, tensorrt_version=version)
+            cache.write(self.cache_file)
+        return cache
+
+    def _made(self, origin: Origin, source: Source) -> bool:
+        digest = hashlib.sha256()
+        for image in self._inputs(source):
+            digest.update(image.tobytes())
+        same_method = (origin.method, origin.percentile) == self._ranging.description
+        return same_method and origin.inputs_sha256 == digest.hexdigest()
+
+    def _inputs(self, source: Source) -> Inputs:
+        chosen = self.preprocessor or (source.card.preprocessing if source.card else None)
+        if chosen is None:
+            raise PareflowError(f"pareflow did not export {source.file}, so give a preprocessor.")
+
+        def read(index: int) -> Array:
+            file = self.files[index]
+            if isinstance(chosen, Preprocessing):
+                image = preprocess(read_photograph(Path(file)), chosen)
+                fits = self.shape in (image.shape, np.moveaxis(image, 0, -1).shape)
+            else:
+                image = np.asarray(chosen(file))
+                fits = image.shape in (self.shape, (1, *self.shape))
+            if not fits:
+                raise PareflowError(
+                    f"The preprocessor gives {list(image.shape)} for {file}, and the shape is "
+                    f"{list(self.shape)}."
+                )
+            if not np.isfinite(image).all():
+                raise PareflowError(f"The preprocessor gives NaN or infinity for {file}.")
+            return image.reshape(image.shape[-3:])
+
+        known = chosen if isinstance(chosen, Preprocessing) else None
+        return Inputs(read, range(len(self.files)), known)

@@ -1,0 +1,79 @@
+"""The accuracy guard: keep the fewest layers in float that bring the loss within its limit."""
+
+import logging
+from bisect import bisect_left
+from collections.abc import Callable, Collection
+from functools import cache
+from typing import NamedTuple
+
+from pareflow.progress import progress
+from pareflow.quantize.candidates import Candidates, Prepared
+from pareflow.quantize.loss import Judge, Verdict
+from pareflow.quantize.rounding import Target
+
+logger = logging.getLogger(__name__)
+
+_RANKING_PHOTOGRAPHS = 32
+
+
+class Guarded(NamedTuple):
+    candidates: Candidates
+    layers: list[str]  # those in int8
+    verdict: Verdict
+    unguarded: Verdict
+    balanced: bool
+    sensitivities: dict[str, float]  # the loss with only that layer in int8; empty if not needed
+
+
+def guard(prepared: Prepared, target: Target, judge: Judge, max_loss: float | None) -> Guarded:
+    def judged(model: Prepared) -> tuple[Candidates, Verdict]:
+        candidates = Candidates(model, target)
+        return candidates, judge(
+            candidates.graph(candidates.layers), simulated=candidates.simulated
+        )
+
+    candidates, unguarded = judged(prepared)
+    verdict, balanced = unguarded, False
+    if max_loss is not None and verdict.loss > max_loss:
+        logger.info("%s: int8 would lose %.1f points; balancing channels", target, verdict.loss)
+        evened, evened_verdict = judged(prepared.balanced)
+        # Where both are ruined, the comparison is noise, and balancing seldom does harm.
+        if evened_verdict.loss < verdict.loss or verdict.loss > 20:
+            candidates, verdict, balanced = evened, evened_verdict, True
+    if max_loss is None or verdict.loss <= max_loss:
+        return Guarded(candidates, candidates.layers, verdict, unguarded, balanced, {})
+
+    logger.info("%s: int8 would still lose %.1f points; ranking the layers", target, verdict.loss)
+    # Ranked on other photographs than those that judge the outcome.
+    quick = Judge(prepared.model, prepared.images.at_most(_RANKING_PHOTOGRAPHS), prepared.threads)
+    sensitivities = {
+        name: quick(candidates.graph([name]), simulated=candidates.simulated).steady_loss
+        for name in progress(candidates.layers, "ranking layers")
+    }
+
+    @cache
+    def keeping(floats: frozenset[str]) -> Verdict:
+        graph = candidates.graph([name for name in candidates.layers if name not in floats])
+        return judge(graph, simulated=candidates.simulated) if floats else verdict
+
+    kept = fewest_to_keep(sensitivities, lambda floats: keeping(frozenset(floats)).loss, max_loss)
+    layers = [name for name in candidates.layers if name not in kept]
+    return Guarded(candidates, layers, keeping(frozenset(kept)), unguarded, balanced, sensitivities)
+
+
+def fewest_to_keep(
+    sensitivities: dict[str, float], loss: Callable[[Collection[str]], float], limit: float
+) -> list[str]:
+    """Keeping none is known to lose too much, and keeping all to lose nothing."""
+    ranked = sorted(sensitivities, key=sensitivities.__getitem__, reverse=True)
+    enough = 1
+    while enough < len(ranked) and loss(ranked[:enough]) > limit:
+        enough *= 2
+    counts = range(min(enough, len(ranked)))
+    count = bisect_left(counts, True, enough // 2 + 1, key=lambda n: loss(ranked[:n]) <= limit)
+    kept = ranked[:count]
+    # Two layers can both be sensitive through one tensor, so the shortest prefix may hold spares.
+    for name in reversed(kept[:-1]):
+        if loss(fewer := [other for other in kept if other != name]) <= limit:
+            kept = fewer
+    return kept

@@ -1,0 +1,46 @@
+"""float16 inside, with the model's own input and output types."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+
+import numpy as np
+import onnx_ir as ir
+from onnx import ModelProto, TensorProto, numpy_helper
+from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+from pareflow.quantize.graphs import reads
+
+# Other photographs will go beyond the largest value seen.
+_LIMIT = float(np.finfo(np.float16).max) / 4
+_SMALLEST = float(np.finfo(np.float16).smallest_normal)
+
+
+def to_float16(model: ModelProto, peaks: Mapping[str, float]) -> tuple[ModelProto, list[str]]:
+    """Also returns the nodes kept in float32, as something that they read or write does not fit."""
+    sizes = dict(peaks)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == TensorProto.FLOAT:
+            values = numpy_helper.to_array(tensor)
+            sizes[tensor.name] = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+    unfit = {name for name, size in sizes.items() if size > _LIMIT or 0 < size < _SMALLEST}
+    kept = [node.name for node in model.graph.node if unfit & {*reads(node), *node.output}]
+    converted = ir.from_proto(
+        convert_float_to_float16(deepcopy(model), keep_io_types=True, node_block_list=kept)
+    )
+    _drop_round_trips(converted.graph)
+    ir.passes.Sequential(RemoveUnusedNodesPass(), TopologicalSortPass())(converted)
+    return ir.to_proto(converted), kept
+
+
+def _drop_round_trips(graph: ir.Graph) -> None:
+    """The converter passes a tensor through float16 even between two nodes kept in float32."""
+    for widening in list(graph.all_nodes()):
+        if _casts_to(widening, ir.DataType.FLOAT) and (half := widening.inputs[0]):
+            narrowing = half.producer()
+            if narrowing and _casts_to(narrowing, ir.DataType.FLOAT16):
+                widening.replace_input_with(0, narrowing.inputs[0])
+
+
+def _casts_to(node: ir.Node, dtype: ir.DataType) -> bool:
+    return node.op_type == "Cast" and node.attributes["to"].value == dtype

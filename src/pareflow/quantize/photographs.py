@@ -1,0 +1,46 @@
+"""Which photographs calibrate, and which are set aside to judge the result."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pareflow.errors import PareflowError
+from pareflow.images.crops import Crops
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.transforms import normalise
+from pareflow.quantize.feed import Array
+
+_MOST_SET_ASIDE = 256
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A model's inputs, each read only when its turn comes."""
+
+    read: Callable[[int], Array]
+    numbers: Sequence[int]
+    preprocessing: Preprocessing | None
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.read, self.numbers)
+
+    def at_most(self, count: int) -> Self:
+        """Spread over the whole."""
+        count = min(count, len(self))
+        return replace(self, numbers=[self.numbers[i * len(self) // count] for i in range(count)])
+
+
+def divide(crops: Crops) -> tuple[Inputs, Inputs]:
+    """Those to calibrate on, and every fourth, which the accuracy guard has to itself."""
+    if len(crops) < 2:
+        raise PareflowError("int8 needs at least 2 calibration photographs, and is best with 256.")
+
+    def read(index: int) -> Array:
+        return normalise(crops.pixels(index), crops.preprocessing)
+
+    aside = range(1, len(crops), 4)[:_MOST_SET_ASIDE]
+    rest = [index for index in range(len(crops)) if index not in aside]
+    return Inputs(read, rest, crops.preprocessing), Inputs(read, aside, crops.preprocessing)

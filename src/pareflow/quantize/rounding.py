@@ -1,0 +1,69 @@
+"""From ranges and weights to integers and scales."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pareflow.quantize.histogram import Range
+from pareflow.quantize.layers import Layer
+
+# `portable` and `vnni` are ONNX Runtime's.
+Target = Literal["portable", "vnni", "tensorrt"]
+
+_SMALLEST_SCALE = 1e-12
+
+
+class Grid(NamedTuple):
+    """The 256 values that an activation can take."""
+
+    scale: np.float32
+    zero_point: np.uint8 | np.int8
+
+
+class Weights(NamedTuple):
+    integers: NDArray[np.int8]
+    scales: NDArray[np.float32]  # by output channel
+
+
+def grid_for(span: Range, target: Target) -> Grid:
+    if target == "tensorrt":
+        return Grid(np.float32(max((span.magnitude or 1) / 127, _SMALLEST_SCALE)), np.int8(0))
+    scale = max((span.high - span.low or 1) / 255, _SMALLEST_SCALE)
+    return Grid(np.float32(scale), np.uint8(round(-span.low / scale)))
+
+
+def round_weights(
+    layer: Layer, input_scale: np.float32, target: Target, feedback: NDArray[Any] | None
+) -> Weights:
+    weight = layer.weight()
+    rows = layer.rows(weight).reshape(layer.channels, layer.depth)
+    largest = np.abs(rows).max(axis=1)
+    # Without VNNI, x86 sums the products two at a time in 16 bits, and saturates. It cannot if
+    # each pair of weights adds up to at most 128, which costs far less than halving them all.
+    in_pairs = target == "portable" and not layer.depthwise
+    if in_pairs:
+        pairs = rows[:, 0:-1:2] + rows[:, 1::2]
+        largest = np.maximum(largest, np.abs(pairs).max(axis=1, initial=0))
+    # A dead filter's bias, counted in steps of both scales, must still fit in int32.
+    for_bias = np.abs(layer.bias()) / (float(input_scale) * 2**29)
+    scales = np.maximum(np.maximum(largest / 127, for_bias), _SMALLEST_SCALE).astype(np.float32)
+    steps = rows / scales[:, None]
+    rounded = np.rint(steps) if feedback is None else _in_turn(steps, feedback, in_pairs)
+    integers = np.empty(weight.shape, np.int8)
+    layer.rows(integers)[...] = rounded.reshape(layer.rows(weight).shape)
+    return Weights(integers, scales)
+
+
+def _in_turn(steps: NDArray[Any], feedback: NDArray[Any], in_pairs: bool) -> NDArray[Any]:
+    """Round a column at a time, each moved to make up for the errors before it."""
+    groups, depth, _ = feedback.shape
+    columns = np.ascontiguousarray(steps.reshape(groups, -1, depth).mT)
+    rounded, errors, shares = np.zeros_like(columns), np.zeros_like(columns), feedback.mT.copy()
+    for at in range(depth):
+        moved = columns[:, at] + (shares[:, at, None, :at] @ errors[:, :at])[:, 0]
+        if in_pairs and at % 2:
+            moved = moved.clip(-128 - rounded[:, at - 1], 128 - rounded[:, at - 1])
+        rounded[:, at] = np.rint(moved).clip(-127, 127)
+        errors[:, at] = columns[:, at] - rounded[:, at]
+    return rounded.mT

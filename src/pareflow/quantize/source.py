@@ -1,0 +1,101 @@
+"""The float model: what identifies it, and the simplified graph that gets quantized."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, numpy_helper, version_converter
+
+from pareflow.errors import PareflowError, first_line
+from pareflow.formats import sha256_of
+from pareflow.models.card import Card
+from pareflow.models.metadata import card_in
+from pareflow.quantize.graphs import BASIC, optimised, reads, rebuilt
+from pareflow.runtimes.onnx_runtime import is_quantized
+
+_OPSET = 13  # the first with a scale per channel
+_IR_VERSION = 7  # of that opset
+_MAX_BYTES = 2**31 - 1  # of a protobuf
+
+
+@dataclass(frozen=True)
+class Source:
+    file: Path
+    sha256: str
+    card: Card | None
+    lineages: dict[str, str]  # by the name of each tensor that the file computes or takes
+    model: ModelProto  # with BatchNorm and constants folded, and a unique name for each node
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        model = _read(file)
+        if is_quantized(model.graph):
+            raise PareflowError(f"{file} is quantized already. Give the float model.")
+        card, lineages = card_in(model, file), _lineages(model.graph)
+        return cls(file, sha256_of(file), card, lineages, _simplified(model))
+
+
+def _read(file: Path) -> ModelProto:
+    try:
+        model = onnx.load(file, format="protobuf", load_external_data=False)
+        if not model.graph.node:
+            raise DecodeError("it has no nodes")
+        if sum(_bytes(tensor) for tensor in model.graph.initializer) > _MAX_BYTES:
+            raise PareflowError(f"{file} has over 2 GB of weights, which is the limit here.")
+        onnx.load_external_data_for_model(model, str(file.parent))
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise PareflowError(f"{file} is not a whole ONNX model: {first_line(error)}.") from error
+    return model
+
+
+def _bytes(tensor: onnx.TensorProto) -> int:
+    return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+
+
+def _lineages(graph: GraphProto) -> dict[str, str]:
+    """A hash of the operators and weights behind each tensor. Metadata does not change it."""
+    weights = {t.name: _hash([numpy_helper.to_array(t).tobytes()]) for t in graph.initializer}
+    computed = {value.name: _hash([]) for value in graph.input if value.name not in weights}
+    for node in graph.node:
+        inputs = [weights.get(name) or computed.get(name, "") for name in reads(node)]
+        attributes = sorted(a.SerializeToString() for a in node.attribute)
+        lineage = _hash([node.op_type.encode(), *attributes, *map(str.encode, inputs)])
+        computed |= dict.fromkeys(filter(None, node.output), lineage)
+    return computed
+
+
+def _hash(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
+def _simplified(model: ModelProto) -> ModelProto:
+    # Old exporters list weights as inputs too, which stops them from counting as constants.
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    model.ir_version = max(model.ir_version, _IR_VERSION)
+    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
+    if opset < _OPSET:
+        try:
+            model = version_converter.convert_version(model, _OPSET)
+        except (RuntimeError, version_converter.ConvertError) as error:
+            raise PareflowError(
+                f"int8 needs opset {_OPSET}, and ONNX cannot convert this model from {opset}: "
+                f"{first_line(error)}. Export it with a later opset."
+            ) from error
+    simple = optimised(model, BASIC)
+    taken: set[str] = set()
+    for node in simple.graph.node:
+        node.name = node.name or node.output[0]
+        while node.name in taken:
+            node.name += "_"
+        taken.add(node.name)
+    del simple.opset_import[:]  # ONNX Runtime lists every domain that it knows
+    simple.opset_import.extend(model.opset_import)
+    return rebuilt(simple, simple.graph.node)

@@ -1,0 +1,96 @@
+"""`pareflow quantize`: calibration and quantization without a workspace."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pareflow.errors import PareflowError
+from pareflow.formats import sha256_of
+from pareflow.images.datasets import draw_from_folder
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.measure.host import usable_cores
+from pareflow.models.card import INT8_ONNX
+from pareflow.models.delivery import delivering
+from pareflow.quantize.cache import CACHE, Cache, details_of
+from pareflow.quantize.calibration import Ranging, calibrate
+from pareflow.quantize.feed import Feed
+from pareflow.quantize.layers import find_layers
+from pareflow.quantize.photographs import divide
+from pareflow.quantize.quantizer import quantize
+from pareflow.quantize.record import FP16_TENSORRT, INT8_TENSORRT, RECORD, Quantization
+from pareflow.quantize.source import Source
+
+_DETAILS = details_of(Path(CACHE)).name
+_FILES = [INT8_ONNX, INT8_TENSORRT, FP16_TENSORRT, CACHE, _DETAILS, RECORD]
+
+
+def quantize_into(
+    folder: Path,
+    model: Path,
+    images: Path,
+    *,
+    max_images: int,
+    preprocessing: Mapping[str, Any] | None,
+    cache: Path | None,
+    ranging: Ranging,
+    target: Literal["portable", "vnni"],
+    max_loss: float | None,
+) -> None:
+    source, threads = Source.load(model), usable_cores()
+    if not find_layers(source.model):
+        raise PareflowError(
+            f"{model} has nothing to quantize: no Conv, Gemm or MatMul with constant float32 "
+            "weights, outside subgraphs."
+        )
+    given = Cache.read(cache) if cache else None
+    if cache and given:
+        given.require_match(source, cache)
+    chosen = _preprocessing(source, given, preprocessing)
+
+    def is_ours(file: Path) -> bool:
+        is_given = cache is not None and file.resolve() in (
+            cache.resolve(),
+            details_of(cache).resolve(),
+        )
+        return is_given or _was_written_by_us(file)
+
+    with delivering(folder, _FILES, is_ours) as draft:
+        photographs = draw_from_folder(images, draft / "calibration", chosen, max_images)
+        if cache:
+            shutil.copyfile(cache, draft / CACHE)
+            if details_of(cache).exists():
+                shutil.copyfile(details_of(cache), draft / _DETAILS)
+        else:
+            calibrate(source, divide(photographs)[0], ranging, threads).write(draft / CACHE)
+        quantize(
+            source,
+            cache or draft / CACHE,
+            photographs,
+            draft,
+            target=target,
+            max_loss=max_loss,
+            threads=threads,
+        )
+
+
+def _preprocessing(
+    source: Source, cache: Cache | None, changes: Mapping[str, Any] | None
+) -> Preprocessing:
+    if known := (cache and cache.preprocessing) or (source.card and source.card.preprocessing):
+        return known.updated(changes or {})
+    size = Feed.of(source.model).size
+    if changes is None:
+        raise PareflowError(
+            f"pareflow did not export {source.file}, so say how it takes photographs: "
+            "--preprocessing '{mean: [0.5], std: [0.5]}', or '{}' for ImageNet's usual values."
+        )
+    return Preprocessing().updated({**({"crop": size} if all(size) else {}), **changes})
+
+
+def _was_written_by_us(file: Path) -> bool:
+    try:
+        written = Quantization.load(file.parent).files
+    except PareflowError:
+        return False
+    return file.name == RECORD or written.get(file.name) == sha256_of(file)

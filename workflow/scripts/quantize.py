@@ -1,0 +1,24 @@
+"""Write one variant's int8 and float16 graphs, under the accuracy guard."""
+
+from pareflow.flow.step import Step, run_step
+from pareflow.images.crops import Crops
+from pareflow.measure.host import usable_cores
+from pareflow.models.card import ONNX
+from pareflow.quantize.cache import CACHE
+from pareflow.quantize.quantizer import quantize
+from pareflow.quantize.source import Source
+
+
+def write_graphs(step: Step) -> None:
+    quantize(
+        Source.load(step.input("export") / ONNX),
+        step.input("calibrate") / CACHE,
+        Crops.load(step.input("data") / "calibration"),
+        step.output,
+        target=step.params.quantize.target,
+        max_loss=step.params.quantize.max_loss,
+        threads=step.threads or usable_cores(),
+    )
+
+
+run_step(write_graphs)
