@@ -30,6 +30,7 @@ benchmarks: setup
 	$(BIN)/python benchmarks/up_to_date.py
 	$(BIN)/python benchmarks/latency_overhead.py
 	$(BIN)/python benchmarks/im2col.py
+	$(BIN)/python benchmarks/splitting.py
 	$(BIN)/python benchmarks/loading_memory.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/preprocessing.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/pruning.py "$(CALIBRATION)" "$(EVALUATION)"

@@ -99,6 +99,24 @@ stages:
       outs:
         - artifacts/quantize/${item}
 
+  partition:
+    foreach: ${partition.plans}
+    do:
+      desc: Split each chosen variant by one plan, and verify the parts.
+      cmd: ${python} workflow/scripts/partition.py '${key}'
+      params:
+        - partition.variants
+        - partition.plans.${key}
+        - partition.atol
+        - partition.rtol
+      deps:
+        - artifacts/probe/partition@${key}.json
+        - artifacts/model/model.json
+        - artifacts/data/calibration
+        - artifacts/export
+      outs:
+        - artifacts/partition/${key}
+
   accuracy:
     foreach: ${prune.variants}
     do:
@@ -143,6 +161,18 @@ stages:
       - artifacts/quantize
     outs: [artifacts/latency]
 
+  partition_latency:
+    desc: Time each part of each split, beside its whole model.
+    cmd: ${python} workflow/scripts/partition_latency.py
+    meta: {exclusive: true}
+    params: [latency, partition.variants]
+    deps:
+      - artifacts/probe/partition_latency.json
+      - artifacts/probe/host.json
+      - artifacts/export
+      - artifacts/partition
+    outs: [artifacts/partition_latency]
+
   training:
     desc: Time a training step of every variant, with im2col convolutions and native ones.
     cmd: ${python} workflow/scripts/training.py
@@ -158,6 +188,7 @@ stages:
   report:
     desc: Write results.csv, metrics.json and index.html.
     cmd: ${python} workflow/scripts/report.py
+    params: [partition.variants]
     deps:
       - artifacts/probe/report.json
       - artifacts/data/evaluation
@@ -171,6 +202,8 @@ stages:
       - artifacts/accuracy_int8
       - artifacts/latency
       - artifacts/training
+      - artifacts/partition
+      - artifacts/partition_latency
     outs: [reports]
 
   verify:

@@ -30,6 +30,14 @@ quantize:
   target: portable               # right on every CPU; vnni is a little finer, and wrong without VNNI
   max_loss: 1                    # points of top-1; sensitive layers stay in float to keep within it
 
+partition:
+  variants: [dense, light]       # each is split by every plan; [] turns this step off
+  plans:                         # any names
+    balanced: partitions/balanced.yaml
+    stages: {file: partitions/resnet_stages.yaml, only_for: "*:resnet[0-9]*"}
+  atol: 1.0e-6                   # differences above this are counted
+  rtol: 1.0e-3                   # with the optimiser on, one above this share of a tensor fails
+
 measure:
   runtimes: [onnxruntime, torch] # the first is the one in metrics.json
   device: auto                   # a GPU where there is one; or cpu, or cuda

@@ -74,7 +74,7 @@ def compare(source: str, calibration: Path, evaluation: Path, scratch: Path) -> 
         f"estimated loss {record.loss:.2f}, in float: {record.in_float}"
     )
 
-    drawn = draw_from_folder(calibration, scratch / "drawn", card.preprocessing, 500)
+    drawn = draw_from_folder(calibration, scratch / "drawn", card.preprocessing, 200)
     files = {"float": model, OURS: out / INT8_ONNX, **dict(peer_files(model, drawn, scratch))}
     timings = time_onnx_files(
         list(files.values()), batch_sizes=[1], shapes={}, threads=None, device="cpu", seconds=4

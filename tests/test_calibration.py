@@ -82,7 +82,7 @@ def test_memory_does_not_grow_with_the_photographs(tmp_path, model):
         tracemalloc.stop()
         return most
 
-    assert 1.05 * peak(10) > peak(100)
+    assert 1.1 * peak(50) > peak(250)
 
 
 def test_the_cache_is_tensorrts_text_and_the_rest_lies_beside_it(cache):

@@ -1,5 +1,6 @@
 """The im2col layers against `Conv2d`."""
 
+import pickle
 from copy import deepcopy
 from unittest import mock
 
@@ -182,6 +183,13 @@ def test_a_convolution_with_code_of_its_own_keeps_it(build):
     conv, images = build(), torch.randn(2, 4, 8, 8)
     layer = Im2ColConv.from_conv(QuantizedIm2ColConv.from_conv(conv))
     assert_close(results(layer, images), results(conv, images), atol=1e-4, rtol=1e-4)
+
+
+def test_such_a_layer_can_be_pickled_and_a_lazy_one_is_refused():
+    layer, images = Im2ColConv.from_conv(Conv2dSame(4, 6, 3, stride=2)), torch.randn(2, 4, 8, 8)
+    assert torch.equal(pickle.loads(pickle.dumps(layer))(images), layer(images))
+    with pytest.raises(ValueError, match="Run it once first"):
+        Im2ColConv.from_conv(nn.LazyConv2d(4, 3))
 
 
 @pytest.mark.parametrize("kind", KINDS)

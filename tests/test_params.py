@@ -17,6 +17,7 @@ SHIPPED = Path(__file__).parents[1] / "params.yaml"
 def edited(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(SHIPPED, "params.yaml")
+    shutil.copytree(SHIPPED.with_name("partitions"), "partitions")
 
     def edit(old, new):
         text = SHIPPED.read_text()
@@ -33,6 +34,7 @@ def test_the_shipped_values_are_the_defaults():
         "model": {"source": shipped.model.source},
         "prune": {"variants": shipped.prune.variants},
         "quantize": {"variants": shipped.quantize.variants},
+        "partition": {"variants": shipped.partition.variants, "plans": shipped.partition.plans},
     }
     assert Params.model_validate(required) == shipped
 

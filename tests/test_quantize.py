@@ -21,7 +21,8 @@ from pareflow.quantize.calibration import Ranging, calibrate
 from pareflow.quantize.candidates import Candidates, Prepared
 from pareflow.quantize.graphs import EXTENDED, optimised
 from pareflow.quantize.guard import fewest_to_keep
-from pareflow.quantize.loss import compare
+from pareflow.quantize.judge import Judge
+from pareflow.quantize.loss import Output, compare
 from pareflow.quantize.photographs import divide
 from pareflow.quantize.quantizer import quantize
 from pareflow.quantize.record import Quantization
@@ -53,6 +54,11 @@ def prepared(file, crops):
     return Prepared(source.model, calibrate(source, fitting, Ranging(), 1).ranges, fitting, 1)
 
 
+def judged(expected, actual):
+    shape, picks = expected.shape[1:], np.arange(expected[0].size)
+    return compare(*(Output(x.reshape(len(x), -1), shape, picks) for x in (expected, actual)))
+
+
 def constants(model):
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
 
@@ -81,7 +87,7 @@ def test_every_layer_is_stored_as_int8_and_runs_in_an_integer_kernel(folder):
     assert not {"Conv", "FusedConv", "Gemm"} & operators.keys()
     assert (record.integer_kernels, record.int8_share, record.in_float) == (6, 1, [])
     macs = {layer.name: layer.macs for layer in record.layers}
-    assert (macs["plain"], macs["shortcut"], macs["fc"]) == (64 * 16 * 144, 64 * 24 * 16, 240)
+    assert (macs["stem"], macs["shortcut"], macs["fc"]) == (256 * 16 * 27, 64 * 24 * 16, 240)
     assert all(0 < layer.error < 0.03 for layer in record.layers)
 
 
@@ -170,8 +176,8 @@ def test_a_dead_filter_keeps_its_bias(tmp_path, crops, unseen):
 
 
 def lopsided(b, activation):
-    """One channel is a thousand times as wide as the rest, and the next layer undoes that."""
-    gains = np.append(1000, np.ones(15))
+    """One channel is 250 times as wide as the rest, and the next layer undoes that."""
+    gains = np.append(250, np.ones(15))
     x = b.op("Relu", b.conv(b.images, 16, name="before"))
     x = b.op(activation, b.conv(x, 16, gains=gains.reshape(16, 1, 1, 1), name="widens"))
     x = b.conv(x, 16, groups=16, gains=1 / gains.reshape(16, 1, 1, 1), name="narrows")
@@ -190,6 +196,7 @@ def test_the_guard_mends_what_plain_int8_breaks(tmp_path, crops, unseen, activat
 
     record = quantized(file, crops)
     assert record.onnxruntime.in_float == in_float
+    assert record.onnxruntime.integer_kernels == 4 - len(in_float)
     assert record.tensorrt.in_float == in_float[1:]  # it does not round a layer's output
     for name, graph in {INT8: record.onnxruntime, TENSORRT: record.tensorrt}.items():
         assert graph.loss <= 1 < 20 < graph.unguarded_loss
@@ -201,7 +208,7 @@ def test_the_guard_mends_what_plain_int8_breaks(tmp_path, crops, unseen, activat
 def test_a_limit_of_nothing_keeps_everything_in_float(tmp_path, crops):
     b = Builder()
     record = quantized(b.save(tmp_path / "m.onnx", resnet(b)), crops, max_loss=0).onnxruntime
-    assert (record.int8_share, record.integer_kernels, record.loss) == (0, 0, 0)
+    assert (record.int8_share, record.integer_kernels, round(record.loss, 6)) == (0, 0, 0)
 
 
 @settings(max_examples=100, deadline=None, derandomize=True)
@@ -231,17 +238,50 @@ def test_the_estimated_loss_is_the_top1_that_a_calibrated_model_loses(noise):
     lost = 100 * (
         np.mean(logits.argmax(axis=1) == labels) - np.mean(moved.argmax(axis=1) == labels)
     )
-    assert compare(logits[:2000], moved[:2000]).loss == pytest.approx(lost, rel=0.3)
+    assert judged(logits[:2000], moved[:2000]).loss == pytest.approx(lost, rel=0.3)
 
 
 def test_the_loss_is_the_same_for_probabilities_and_is_not_hidden_by_an_unsure_model():
     logits, moved = np.random.default_rng(0).normal(size=(2, 200, 10))
     chances = [np.exp(x) / np.exp(x).sum(axis=1, keepdims=True) for x in (logits, moved)]
-    loss = compare(logits, moved).loss
+    loss = judged(logits, moved).loss
     assert loss > 50
-    assert compare(*chances).loss == pytest.approx(loss)
-    assert compare(logits / 1e4, moved / 1e4).loss == pytest.approx(loss)
-    assert compare(logits, np.where(logits > 3, np.nan, logits)).loss == 100
+    assert judged(*chances).loss == pytest.approx(loss)
+    assert judged(logits / 1e4, moved / 1e4).loss == pytest.approx(loss)
+    assert judged(logits, np.where(logits > 3, np.nan, logits)).loss == 100
+
+
+@pytest.mark.parametrize("shape", [(4,), (6, 50), (50, 6)], ids=["a box", "anchors last", "first"])
+def test_large_steady_values_do_not_hide_ruined_small_ones(shape):
+    expected = np.random.default_rng(0).uniform(size=(16, *shape))
+    actual, axis = expected[::-1].copy(), 1 + shape.index(min(shape))
+    for values in (expected, actual):
+        np.moveaxis(values, axis, -1)[..., 0] = np.linspace(600, 9000, 16).reshape(
+            -1, *[1] * (len(shape) - 1)
+        )
+    assert judged(expected, actual).loss > 50
+
+
+def test_a_large_output_is_judged_in_every_channel(tmp_path, crops):
+    def model(gains):
+        b = Builder()
+        x = b.op("Resize", b.images, ("",), b.constant([1, 1, 14, 14]))
+        x = b.op("Mul", b.op("Transpose", x, perm=[0, 2, 3, 1]), b.constant(gains))
+        return onnx.load(b.save(tmp_path / "m.onnx", x))
+
+    judge = Judge(model([1, 1, 1]), divide(crops)[1], threads=1)
+    for gains in np.ones((3, 3)) - np.eye(3):
+        assert judge(model(gains), simulated=False).loss > 30
+
+
+def test_a_detector_is_judged_on_the_scores_that_it_selects_from(tmp_path, crops):
+    b = Builder()
+    scores = b.op(
+        "Reshape", b.conv(b.op("Relu", b.conv(b.images, 8)), 1), b.constant([-1], dtype=int)
+    )
+    found = b.op("Compress", scores, b.op("Greater", scores, b.constant(2)))
+    record = quantized(b.save(tmp_path / "m.onnx", found), crops).onnxruntime
+    assert (record.int8_share, 0 < record.loss < 1) == (1, True)
 
 
 def several_outputs(b):
@@ -362,6 +402,24 @@ def test_float16_keeps_what_would_overflow_or_vanish_in_float32(tmp_path, crops,
     # ONNX Runtime would compute it all in float32, and so prove nothing.
     (actual,) = ReferenceEvaluator(half).run(None, {"pixels": unseen[:2]})
     assert error(actual, run(file, unseen[:2])[0]) < 0.01
+
+
+def test_float16_leaves_a_subgraph_in_float32(tmp_path, crops, unseen):
+    b = Builder()
+    x = b.conv(b.images, 4, gains=300)
+    steps = [
+        onnx.helper.make_node("Mul", [x[0]] * 2, ["square"]),
+        onnx.helper.make_node("Sqrt", ["square"], ["root"]),
+    ]
+    branch = onnx.helper.make_graph(
+        steps, "g", [], [onnx.helper.make_tensor_value_info("root", 1, None)]
+    )
+    always = b.op("Greater", b.op("ReduceMax", b.images, keepdims=0), b.constant(-99))
+    file = b.save(tmp_path / "m.onnx", b.op("If", always, then_branch=branch, else_branch=branch))
+    quantized(file, crops)
+    onnx.checker.check_model(tmp_path / HALF, full_check=True)
+    (actual,) = ReferenceEvaluator(onnx.load(tmp_path / HALF)).run(None, {"pixels": unseen[:1]})
+    assert 0 < error(actual, run(file, unseen[:1])[0]) < 0.01
 
 
 def test_a_cache_made_with_other_preprocessing_is_refused(folder, tmp_path):

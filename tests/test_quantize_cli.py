@@ -49,7 +49,8 @@ def test_it_needs_no_torch_and_replaces_only_its_own_files(here):
     assert not (here / "out/calibration.cache.json").exists()
     assert Quantization.load(here / "out").onnxruntime.integer_kernels == 6
 
-    (here / "out/calibration.cache").write_text("my own")
+    here.append("out/calibration.cache", "(Unnamed Layer* 1) [Shuffle]_output: 3c008912\n")
+    here.run("pareflow", *COMMAND, "out", "--cache", "out/calibration.cache")
     assert "calibration.cache, which pareflow did not write" in refusal(here, *COMMAND, "out")
     assert "quantized already" in refusal(
         here, "quantize", "out/model.int8.onnx", *COMMAND[2:], "b"

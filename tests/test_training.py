@@ -17,7 +17,7 @@ from pareflow.layers import Im2ColConv
 from pareflow.measure.statistics import ratio_of_means
 from pareflow.measure.training import benchmark
 from pareflow.measure.training.benchmark import benchmark_training
-from pareflow.measure.training.forecast import with_pilots
+from pareflow.measure.training.forecast import Forecast, Seen, with_pilots
 from pareflow.measure.training.layers import time_layers
 from pareflow.measure.training.memory import available_memory, peak_allocation
 from pareflow.measure.training.results import Protocol, TrainingResults
@@ -25,7 +25,7 @@ from pareflow.measure.training.step import TrainingStep
 from pareflow.params import TrainingParams
 from pareflow.report.training import write_training_files
 
-SHORT = Protocol([2], profiles=2, runs=3, warmups=2, max_seconds=None, native=False)
+SHORT = Protocol([1], profiles=2, runs=3, warmups=2, max_seconds=None, native=False)
 
 
 @pytest.fixture
@@ -62,10 +62,10 @@ def test_the_librarys_defaults_are_those_of_the_parameters():
 @pytest.mark.filterwarnings("ignore:Precision loss")  # this clock has no noise
 def test_the_whole_protocol_is_run_in_turns_and_reported(clock, tmp_path):
     order = []
-    models = {"dense": costing(clock, 10, order), "=half": costing(clock, 4, order)}
+    models = {"dense": costing(clock, 20, order), "=half": costing(clock, 8, order)}
     before = deepcopy(models["dense"].module.state_dict())
     results = run(models, clock)
-    warm_ups, profile, layer_passes = ([10] * n + [4] * n for n in (2, 3, 2))
+    warm_ups, profile, layer_passes = ([20] * n + [8] * n for n in (2, 3, 2))
     assert [cost for cost, _ in order] == warm_ups + profile + profile + layer_passes
     torch.testing.assert_close(models["dense"].module.state_dict(), before)
 
@@ -80,11 +80,11 @@ def test_the_whole_protocol_is_run_in_turns_and_reported(clock, tmp_path):
     for name, rows in {"profiles": 4, "layers": 4}.items():
         assert len((tmp_path / f"training_{name}.csv").read_text().splitlines()) == 1 + rows
     text = (tmp_path / "training_results_20300102_030405.txt").read_text()
-    assert re.search(r"=half +im2col +2 +[\d,]+ +2 × 3 +8.00 +16.00 +24.00 +2.50", text)
+    assert re.search(r"=half +im2col +1 +[\d,]+ +2 × 3 +8.00 +16.00 +24.00 +2.50", text)
     assert re.search(r"1\.0 +16→20, 3×3 +float32 matmul", text)
 
 
-@pytest.mark.parametrize("milliseconds", [1, 7, 30, 110, 270])
+@pytest.mark.parametrize("milliseconds", [4, 14, 60, 220, 540])
 def test_a_capped_case_uses_its_time_and_no_more(clock, milliseconds):
     steps, started = [], clock.now
     models = {"dense": costing(clock, milliseconds, steps)}
@@ -96,7 +96,7 @@ def test_a_capped_case_uses_its_time_and_no_more(clock, milliseconds):
 
 
 def test_a_cap_that_is_not_reached_changes_nothing(clock):
-    (case,) = run({"dense": costing(clock, 10)}, clock, warmups=30, max_seconds=2.5).cases
+    (case,) = run({"dense": costing(clock, 20)}, clock, warmups=30, max_seconds=2.5).cases
     assert (case.warmups, len(case.profiles), len(case.runs)) == (30, 2, 6)
 
 
@@ -114,14 +114,20 @@ def test_a_batch_too_slow_is_foretold_and_never_started(clock, tmp_path):
 
 def test_a_first_batch_too_slow_is_found_out_in_one_step(clock, tmp_path):
     steps = []
-    results = run({"dense": costing(clock, 500, steps)}, clock, batch_sizes=[2, 4], max_seconds=5)
+    results = run({"dense": costing(clock, 1000, steps)}, clock, batch_sizes=[1, 4], max_seconds=5)
     assert [case.status for case in results.cases] == [
         "does not fit in 5 s: a step took 3 s",
-        "does not fit in 5 s, going by batch 2",
+        "does not fit in 5 s, going by batch 1",
     ]
     assert len(steps) == 1
     write_training_files(results, tmp_path)
     assert "Not measured: does not fit" in next(tmp_path.glob("*.txt")).read_text()
+
+
+def test_one_batch_alone_does_not_condemn_a_model_whose_cost_is_fixed():
+    forecast = Forecast(fixed_bytes=900, seen=[Seen(1, 1.0, 1000)])
+    assert forecast.obstacle(5, max_seconds=5, memory=2000) is None
+    assert "does not fit in 0.0 GB" in forecast.obstacle(10, max_seconds=5, memory=2000)
 
 
 def test_a_batch_too_large_is_foretold_even_with_no_cap(clock, monkeypatch):
@@ -133,7 +139,7 @@ def test_a_batch_too_large_is_foretold_even_with_no_cap(clock, monkeypatch):
 
 @pytest.mark.parametrize(
     ("sizes", "ladder"),
-    [([1, 5, 10, 100], [1, 5, 10, 100]), ([4096], [5, 41, 410, 4096]), ([64, 1], [1, 7, 64])],
+    [([1, 5, 10, 100], [1, 5, 10, 100]), ([4096], [1, 5, 41, 410, 4096]), ([64, 1], [1, 7, 64])],
 )
 def test_no_batch_is_more_than_ten_times_the_last(sizes, ladder):
     assert with_pilots(sizes) == ladder

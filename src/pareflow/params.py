@@ -7,7 +7,8 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from pareflow.errors import did_you_mean
+from pareflow.errors import PareflowError, did_you_mean
+from pareflow.partition.plan import is_timed, plan_files, read_plan
 
 ORIGINAL = "original"
 BUILT_IN_PHOTOGRAPHS = ("sample", "imagenette")
@@ -40,6 +41,14 @@ def _neighbours(path: str) -> list[str]:
 def _file(path: str) -> str:
     if not locate(path).is_file():
         raise ValueError(f"there is no file '{path}'.{did_you_mean(path, _neighbours(path))}")
+    return path
+
+
+def _plan(path: str) -> str:
+    try:
+        read_plan(locate(path if path and locate(path).is_dir() else _file(path)))
+    except PareflowError as error:
+        raise ValueError(error) from None
     return path
 
 
@@ -218,6 +227,29 @@ class QuantizeParams(Section):
     max_loss: Annotated[float, Field(ge=0, le=100)] | None = 1
 
 
+class PlanParams(Section):
+    file: Annotated[str, AfterValidator(_plan)]
+    only_for: str = "*"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_path_is_enough(cls, value: object) -> object:
+        return {"file": value} if isinstance(value, str) else value
+
+    def user_files(self) -> dict[str, Path]:
+        return {file.name: file for file in plan_files(locate(self.file))}
+
+    def is_timed(self) -> bool:
+        return is_timed(read_plan(locate(self.file)))
+
+
+class PartitionParams(Section):
+    variants: Annotated[list[str], AfterValidator(_distinct)]
+    plans: dict[Annotated[str, AfterValidator(_variant_name)], PlanParams]
+    atol: Annotated[float, Field(ge=0)] = 1e-6
+    rtol: Annotated[float, Field(ge=0)] = 1e-3
+
+
 class MeasureParams(Section):
     runtimes: Annotated[
         list[Literal["onnxruntime", "torch"]], Field(min_length=1), AfterValidator(_distinct)
@@ -256,14 +288,18 @@ class Params(Section):
     data: DataParams = DataParams()
     prune: PruneParams
     quantize: QuantizeParams
+    partition: PartitionParams
     measure: MeasureParams = MeasureParams()
     latency: LatencyParams = LatencyParams()
     training: TrainingParams = TrainingParams()
 
     @model_validator(mode="after")
     def _chosen_variants_exist(self) -> Self:
-        for name in self.quantize.variants:
-            if name not in (known := self.prune.variants):
-                hint = did_you_mean(name, known) or f" Choose from: {', '.join(known)}."
-                raise ValueError(f"quantize.variants: '{name}' is not in prune.variants.{hint}")
+        known = self.prune.variants
+        chosen = {"quantize": self.quantize.variants, "partition": self.partition.variants}
+        for key, names in chosen.items():
+            for name in names:
+                if name not in known:
+                    hint = did_you_mean(name, known) or f" Choose from: {', '.join(known)}."
+                    raise ValueError(f"{key}.variants: '{name}' is not in prune.variants.{hint}")
         return self

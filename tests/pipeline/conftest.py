@@ -39,6 +39,7 @@ prune:
     half: {ratio: 0.5, repair: none}
 quantize:
   {variants: [], method: mse, percentile: 99, tensorrt_version: 8601, target: portable, max_loss: 1}
+partition: {variants: [], plans: {}, atol: 1.0e-6, rtol: 1.0e-3}
 measure: {runtimes: [onnxruntime, torch], device: cpu}
 latency: {batch_sizes: [1], threads: 1, seconds: 0.01}
 training: {batch_sizes: []}

@@ -8,6 +8,7 @@ from pareflow.params import ORIGINAL
 from pareflow.prune.record import Record
 from pareflow.quantize.record import Quantization
 from pareflow.report.page import write_page
+from pareflow.report.partitions import PlanResults
 from pareflow.report.results import Scored, gather_results
 from pareflow.report.tables import (
     write_finetuning_csv,
@@ -29,7 +30,7 @@ def report(step: Step) -> None:
         models[name, "fp32"] = Scored(files, predictions[name], checkpoint)
     for name, folder in step.inputs("accuracy_int8").items():
         models[name, "int8"] = Scored(Int8Files(quantized[name]), folder, checkpoints[name])
-    training = step.optional_input("training")
+    (training,) = step.inputs("training").values()
     results = gather_results(
         models,
         reference=step.input("reference"),
@@ -37,7 +38,8 @@ def report(step: Step) -> None:
         evaluation=Crops.load(step.input("data") / "evaluation"),
         records={name: Record.load(folder) for name, folder in step.inputs("prune").items()},
         quantizations={name: Quantization.load(folder) for name, folder in quantized.items()},
-        training=TrainingResults.load(training) if training else None,
+        training=None if step.why_skipped(training) else TrainingResults.load(training),
+        plans=plans(step),
     )
     write_results_csv(results, step.output / "results.csv")
     write_frontier_csv(results, step.output / "frontier.csv")
@@ -46,6 +48,17 @@ def report(step: Step) -> None:
     if results.training:
         write_training_files(results.training, step.output)
     write_page(results, step.output / "index.html")
+
+
+def plans(step: Step) -> dict[str, PlanResults]:
+    variants, timings = step.params.partition.variants, step.input("partition_latency")
+    return {
+        name: PlanResults(reason)
+        if (reason := step.why_skipped(folder))
+        else PlanResults.load(folder, timings / name, variants)
+        for name, folder in step.inputs("partition").items()
+        if variants
+    }
 
 
 run_step(report)

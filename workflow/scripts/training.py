@@ -10,11 +10,14 @@ def training(step: Step) -> None:
         raise Skip("training.batch_sizes is empty")
 
     # Only now, so that a step that is turned off does not wait for torch.
+    import torch
+
     from pareflow.measure.training.benchmark import benchmark_training
     from pareflow.measure.training.results import Protocol
     from pareflow.models.checkpoint import load_checkpoint
     from pareflow.models.int8_checkpoint import save_int8_checkpoint
 
+    torch.set_flush_denormal(True)  # before loading starts the threads, which inherit it
     baseline = baseline_of(step.params.prune.variants)
     folders = {baseline: step.input("model"), **step.inputs("prune")}
     models = {name: load_checkpoint(folder) for name, folder in folders.items()}

@@ -65,10 +65,9 @@ class Step:
             raise Skip(reason)
         return folder
 
-    def optional_input(self, step: str) -> Path | None:
-        """The one folder of an earlier step, or None if that step was skipped."""
-        (folder,) = self.inputs(step).values()
-        return None if why_skipped(folder) else folder
+    def why_skipped(self, folder: Path) -> str | None:
+        """For a step that goes on without one of its `inputs`."""
+        return why_skipped(folder)
 
 
 def run_step(work: Callable[[Step], None]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pareflow.errors import PareflowError, some_of
 
-_SHIPPED = ("Snakefile", "dvc.yaml", "params.yaml", "workflow")
+_SHIPPED = ("Snakefile", "dvc.yaml", "params.yaml", "partitions", "workflow")
 _OWNED = ("dvc.lock", "artifacts", "reports")  # a run would replace these
 _IGNORED = ("/.pareflow/", "/.snakemake/", "/artifacts/", "/reports", "__pycache__/")
 

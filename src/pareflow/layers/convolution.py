@@ -39,6 +39,8 @@ class Im2ColConv(nn.Conv2d):
         model = deepcopy(model, computed)
         for layer in model.modules():
             if isinstance(layer, nn.Conv2d):
+                if nn.parameter.is_lazy(layer.weight):
+                    raise ValueError("A lazy convolution has no weight yet. Run it once first.")
                 layer.__class__ = _combined(cls, type(layer))
         return model
 
@@ -89,8 +91,15 @@ def _combined(kind: type[Im2ColConv], original: type[nn.Conv2d]) -> type[Im2ColC
         with _Rerouting(self._conv2d):
             return original.forward(self, *inputs, **options)
 
-    members = {"forward": forward, "_original": original}
+    def reduce(self: Im2ColConv, protocol: int) -> tuple[Any, ...]:
+        return _blank, (kind, original), vars(self)  # pickle cannot find this class
+
+    members = {"forward": forward, "__reduce_ex__": reduce, "_original": original}
     return type(f"{kind.__name__}[{original.__name__}]", (original, kind), members)
+
+
+def _blank(kind: type[Im2ColConv], original: type[nn.Conv2d]) -> Im2ColConv:
+    return object.__new__(_combined(kind, original))
 
 
 class _Rerouting(TorchFunctionMode):

@@ -14,13 +14,12 @@ import torch
 
 from pareflow.errors import PareflowError, first_line
 from pareflow.models.classifier import Classifier
-from pareflow.models.metadata import card_metadata
+from pareflow.models.metadata import MODULE_PATH, card_metadata
 
 logger = logging.getLogger(__name__)
 
 OPSET = 18
 TOLERANCE = 1e-3  # of the largest score; float32 rounding alone is about a thousandth of this
-_MODULE_PATH = "pkg.torch.onnx.name_scopes"
 
 
 def export_onnx(model: Classifier, file: Path) -> None:
@@ -87,7 +86,7 @@ def _drop_debugging_notes(model: ir.Model) -> None:
     for graph in model.graphs():
         graph.metadata_props.clear()
         for node in graph:
-            for key in node.metadata_props.keys() - {_MODULE_PATH}:
+            for key in node.metadata_props.keys() - {MODULE_PATH}:
                 del node.metadata_props[key]
 
 

@@ -9,12 +9,17 @@ from pareflow.errors import PareflowError
 from pareflow.formats import Format
 from pareflow.models.card import Card
 
+MODULE_PATH = "pkg.torch.onnx.name_scopes"  # the key of a node's metadata
 _KEY = "pareflow"
 _FORMAT = Format("card", 1)
 
 
 def card_metadata(card: Card) -> dict[str, str]:
     return {_KEY: _FORMAT.dumps(asdict(card), indent=None)}
+
+
+def has_card(model: onnx.ModelProto) -> bool:
+    return any(entry.key == _KEY for entry in model.metadata_props)
 
 
 def card_in(model: onnx.ModelProto, file: Path) -> Card | None:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
+from pareflow.models.graphs import reads
 from pareflow.quantize.feed import Array, Feed
-from pareflow.quantize.graphs import open_session, reads, rebuilt
+from pareflow.quantize.graphs import open_session, rebuilt
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import Layer, find_layers
 from pareflow.quantize.placement import Placer

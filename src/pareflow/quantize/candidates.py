@@ -75,13 +75,16 @@ class Fusion(NamedTuple):
     """What ONNX Runtime's optimised graph holds."""
 
     layers: list[str]  # those whose weights an integer kernel reads
+    kernels: int
     conversions: int  # between int8 and float
 
 
 def fusion_of(model: ModelProto, layers: Collection[str]) -> Fusion:
     nodes = optimised(model, EXTENDED).graph.node
-    read = {name for node in nodes if node.op_type in _INTEGER_KERNELS for name in node.input}
+    kernels = [node for node in nodes if node.op_type in _INTEGER_KERNELS]
+    read = {name for node in kernels for name in node.input}
     return Fusion(
         [layer for layer in layers if integers_of(layer) in read],
+        len(kernels),
         sum(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in nodes),
     )

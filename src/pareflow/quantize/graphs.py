@@ -1,30 +1,20 @@
-"""Reading, editing and running ONNX graphs."""
+"""Editing and running ONNX graphs."""
 
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx
 import onnxruntime
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from pareflow.errors import PareflowError
+from pareflow.models.graphs import reads
 from pareflow.runtimes.onnx_runtime import failure_reason, session_options
 
 BASIC = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # gives standard operators only
 EXTENDED = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-
-
-def reads(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and what its subgraphs take from around them."""
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for graph in (attribute.g, *attribute.graphs):
-            for inner in graph.node:
-                yield from reads(inner)
-            yield from (output.name for output in graph.output)
 
 
 def readers_of(nodes: Iterable[NodeProto]) -> dict[str, list[NodeProto]]:
@@ -33,10 +23,6 @@ def readers_of(nodes: Iterable[NodeProto]) -> dict[str, list[NodeProto]]:
         for name in dict.fromkeys(reads(node)):
             readers[name].append(node)
     return readers
-
-
-def attribute(node: NodeProto, name: str, default: Any) -> Any:
-    return next((helper.get_attribute_value(a) for a in node.attribute if a.name == name), default)
 
 
 def rebuilt(

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from pareflow.progress import progress
 from pareflow.quantize.candidates import Candidates, Prepared
-from pareflow.quantize.loss import Judge, Verdict
+from pareflow.quantize.judge import Judge
+from pareflow.quantize.loss import Verdict
 from pareflow.quantize.rounding import Target
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from pareflow.quantize.graphs import reads
+from pareflow.models.graphs import reads, subgraphs
 
 # Other photographs will go beyond the largest value seen.
 _LIMIT = float(np.finfo(np.float16).max) / 4
@@ -24,13 +24,32 @@ def to_float16(model: ModelProto, peaks: Mapping[str, float]) -> tuple[ModelProt
             values = numpy_helper.to_array(tensor)
             sizes[tensor.name] = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
     unfit = {name for name, size in sizes.items() if size > _LIMIT or 0 < size < _SMALLEST}
-    kept = [node.name for node in model.graph.node if unfit & {*reads(node), *node.output}]
+    # The ranges inside a subgraph are not known.
+    kept = [
+        node.name
+        for node in model.graph.node
+        if unfit & {*reads(node), *node.output} or any(subgraphs(node))
+    ]
     converted = ir.from_proto(
         convert_float_to_float16(deepcopy(model), keep_io_types=True, node_block_list=kept)
     )
+    _widen_captures(converted.graph)
     _drop_round_trips(converted.graph)
     ir.passes.Sequential(RemoveUnusedNodesPass(), TopologicalSortPass())(converted)
     return ir.to_proto(converted), kept
+
+
+def _widen_captures(graph: ir.Graph) -> None:
+    """The converter casts a float32 node's inputs, but not what its subgraphs take from outside."""
+    casts: dict[ir.Value, ir.Node] = {}
+    for node in [node for node in graph.all_nodes() if node.graph is not graph]:
+        for index, value in enumerate(node.inputs):
+            if value and value.graph is graph and value.dtype == ir.DataType.FLOAT16:
+                if value not in casts:
+                    casts[value] = ir.node("Cast", [value], {"to": ir.DataType.FLOAT})
+                    casts[value].outputs[0].name = f"{value.name}:float32"
+                    graph.append(casts[value])
+                node.replace_input_with(index, casts[value].outputs[0])
 
 
 def _drop_round_trips(graph: ir.Graph) -> None:

@@ -1,6 +1,7 @@
 """The layers that can run in int8: convolutions and matrix products with constant weights."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
-from pareflow.quantize.graphs import attribute
+from pareflow.models.graphs import attribute
 
 OPERATORS = ("Conv", "Gemm", "MatMul")
 
@@ -26,7 +27,7 @@ class Layer:
     @property
     def label(self) -> str:
         """The PyTorch module's path, where the weight's name tells it."""
-        module, _, kind = self._weight.name.rpartition(".")
+        module, _, kind = re.sub(r"Conv[A-Za-z]+Fusion_W_", "", self._weight.name).rpartition(".")
         return module if module and kind == "weight" else self.name
 
     @property

@@ -1,102 +1,89 @@
-"""How far a model's answers have moved from the float model's, without labels."""
+"""How far one output has moved from the float model's, in points, without labels."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from onnx import ModelProto
 from scipy.optimize import brentq
 from scipy.special import log_softmax, logsumexp, softmax
 
-from pareflow.errors import PareflowError
-from pareflow.quantize.feed import Array, Feed
-from pareflow.quantize.graphs import open_session
-from pareflow.quantize.photographs import Inputs
+from pareflow.quantize.feed import Array
 
 _LEAST_CONFIDENCE = 0.75
-_SAMPLE = 2**14  # of the values of an output that is not class scores, per batch
+_FEWEST_VALUES = 8  # from which to tell a channel's variance
+_NOISE_IN_SCORES = 0.1  # its weight: class scores bear far more noise than their top-1 shows
+
+
+class Output(NamedTuple):
+    values: Array  # photographs × picks
+    shape: tuple[int, ...]  # for one photograph, less its dimensions of 1
+    picks: Array  # the flat positions of the values kept
 
 
 class Verdict(NamedTuple):
-    loss: float  # in points, of the output that is worst off
+    loss: float
     steady_loss: float  # from no count of rare events, and so fit to rank by
-    agreement: float | None  # in percent; None if no output is class scores
+    agreement: float | None  # in percent; None if the output cannot be class scores
 
 
-class Judge:
-    def __init__(self, model: ModelProto, images: Inputs, threads: int) -> None:
-        self._feed, self._images, self._threads = Feed.of(model), images, threads
-        self._expected = self._outputs(model, simulated=False)
-        if not self._expected:
-            raise PareflowError("The model has no numeric output by which to judge int8.")
-        if not all(np.isfinite(output).all() for output in self._expected):
-            raise PareflowError("The float model gives NaN or infinity. Check its preprocessing.")
-
-    def __call__(self, candidate: ModelProto, *, simulated: bool) -> Verdict:
-        pairs = zip(self._expected, self._outputs(candidate, simulated), strict=True)
-        verdicts = [compare(expected, actual) for expected, actual in pairs]
-        agreements = [v.agreement for v in verdicts if v.agreement is not None]
-        return Verdict(
-            max(v.loss for v in verdicts),
-            max(v.steady_loss for v in verdicts),
-            min(agreements, default=None),
-        )
-
-    def _outputs(self, model: ModelProto, simulated: bool) -> list[Array]:
-        """Whole numbers, such as the best class, count only where there is nothing finer."""
-        session = open_session(model, self._threads, simulated=simulated)
-        batches = [
-            list(map(self._kept, outputs))
-            for outputs in self._feed.run(session, self._images, trimmed=True)
-        ]
-        outputs = [
-            np.concatenate(output) for output in zip(*batches, strict=True) if output[0] is not None
-        ]
-        return [x for x in outputs if x.dtype.kind == "f"] or outputs
-
-    def _kept(self, output: Any) -> Array | None:
-        """Class scores as photographs × classes, and anything else as a flat sample."""
-        if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub":
-            return None
-        wide = [size for size in output.shape[1:] if size > 1]
-        if output.dtype.kind == "f" and len(wide) == 1 and len(output) <= self._feed.batch:
-            return output.reshape(len(output), -1)
-        return output.reshape(-1)[:: output.size // _SAMPLE | 1].copy()
-
-
-def compare(expected: Array, actual: Array) -> Verdict:
-    if expected.shape != actual.shape or not np.isfinite(actual).all():
-        return Verdict(100.0, 100.0, 0.0 if expected.ndim == 2 else None)
-    if expected.dtype.kind != "f":
-        changed = 100 * float(np.mean(expected != actual))
+def compare(expected: Output, actual: Output | None, *, is_scores: bool = False) -> Verdict:
+    """`is_scores` where the output is known to be class scores. Otherwise it only may be."""
+    if not actual or expected.shape != actual.shape or not np.isfinite(actual.values).all():
+        return Verdict(100.0, 100.0, None)
+    if expected.values.dtype.kind != "f":
+        changed = 100 * float(np.mean(expected.values != actual.values))
         return Verdict(changed, changed, None)
-    expected, actual = expected.astype(np.float64), actual.astype(np.float64)
-    if expected.ndim == 2:
-        agreement = 100 * float(np.mean(expected.argmax(axis=1) == actual.argmax(axis=1)))
-        return Verdict(*_top1_loss(*_logits([expected, actual])), agreement)
-    noise = 100 * float(np.mean((actual - expected) ** 2)) / (float(expected.var()) or 1)
-    return Verdict(noise, noise, None)
+    before, after = expected.values.astype(np.float64), actual.values.astype(np.float64)
+    if len(expected.shape) > 1 or expected.shape == (1,):
+        noise = _noise(before, after, expected)
+        return Verdict(noise, noise, None)
+
+    if 0 <= before.min() <= before.max() <= 1 and np.allclose(before.sum(axis=1), 1, atol=0.01):
+        is_scores = True
+        before, after = (np.log(np.maximum(chances, 1e-30)) for chances in (before, after))
+    best, sharpening = before.argmax(axis=1), _sharpening(before)
+    loss, steady = _top1_loss(sharpening * before, sharpening * after)
+    agreement = 100 * float(np.mean(best == after.argmax(axis=1)))
+    if is_scores:
+        return Verdict(loss, steady, agreement)
+    # Where one column nearly always wins, as among a box's corners, top-1 says nothing.
+    classifies = np.bincount(best).max() <= len(best) / 2
+    noise = _noise(before, after, expected) * (_NOISE_IN_SCORES if classifies else 1)
+    return Verdict(max(loss, noise), steady if classifies else max(steady, noise), agreement)
 
 
-def _logits(outputs: Sequence[Array]) -> list[Array]:
-    """On a scale at which the float model is at least fairly sure of its answers.
+def _noise(expected: Array, actual: Array, layout: Output) -> float:
+    """The squared error in percent of the variance, taken channel by channel and averaged.
+
+    Otherwise a detector's boxes would drown its scores. Any axis may be the one of channels.
+    """
+    errors = (actual - expected) ** 2
+    shares = [min(float(errors.mean() / (expected.var() or np.mean(expected**2) or 1)), 1)]
+    for channels in np.unravel_index(layout.picks, layout.shape):
+        counts = len(expected) * np.bincount(channels)
+        means = np.bincount(channels, expected.sum(axis=0)) / counts.clip(1)
+        spreads = np.bincount(channels, ((expected - means[channels]) ** 2).sum(axis=0))
+        # A channel that hardly varies may still be off by a hundredth of its level, at 1 point.
+        levels = means**2 if len(layout.shape) > 1 else np.maximum(means**2, np.median(means**2))
+        spreads += counts * levels / 100
+        known = (counts >= _FEWEST_VALUES) & (spreads > 0)
+        if known.any():
+            ratios = np.bincount(channels, errors.sum(axis=0))[known] / spreads[known]
+            shares.append(float(ratios.clip(max=1).mean()))
+    return 100 * max(shares)
+
+
+def _sharpening(logits: Array) -> float:
+    """The factor at which the float model is at least fairly sure of its answers.
 
     Otherwise a model that is never sure, as on unfamiliar photographs, would have nothing to lose.
     """
-    if (
-        outputs[0].min() >= 0
-        and outputs[0].max() <= 1
-        and np.allclose(outputs[0].sum(axis=1), 1, atol=0.01)
-    ):
-        outputs = [np.log(np.maximum(output, 1e-30)) for output in outputs]
 
-    def doubt(log_scale: float) -> float:
-        confidence = softmax(math.exp(log_scale) * outputs[0], axis=1).max(axis=1).mean()
+    def doubt(log_factor: float) -> float:
+        confidence = softmax(math.exp(log_factor) * logits, axis=1).max(axis=1).mean()
         return _LEAST_CONFIDENCE - float(confidence)
 
-    scale = math.exp(brentq(doubt, 0, 30)) if doubt(0) > 0 > doubt(30) else 1
-    return [scale * output for output in outputs]
+    return math.exp(brentq(doubt, 0, 30)) if doubt(0) > 0 > doubt(30) else 1
 
 
 def _top1_loss(expected: Array, actual: Array) -> tuple[float, float]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from onnx import ModelProto, NodeProto, numpy_helper
 
-from pareflow.quantize.graphs import attribute, readers_of, reads
+from pareflow.models.graphs import attribute, reads
+from pareflow.quantize.graphs import readers_of
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import OPERATORS
 
@@ -21,6 +22,8 @@ class Placement:
     written: dict[str, Range] = field(default_factory=dict)
     # Float tensors that are rounded for some nodes only, by that node's name and the tensor's.
     read: dict[tuple[str, str], Range] = field(default_factory=dict)
+    # Float layers that read int8. ONNX Runtime would quantize these by itself, and coarsely.
+    shielded: set[str] = field(default_factory=set)
 
 
 class Placer:
@@ -47,6 +50,9 @@ class Placer:
                 # A matrix product can give floats, and class scores should not be rounded.
                 if node.op_type == "Conv" and output in self.ranges:
                     placement.written[output] = self.ranges[output].within(*self.telling(output))
+            elif node.op_type in ("Conv", "ConvTranspose", "Gemm"):
+                if self._before_moves(node.input[0]) in placement.written:
+                    placement.shielded.add(node.name)
             elif output in wanted and output in self.ranges:
                 inputs = node.input if node.op_type in _COMBINING else node.input[:1]
                 if node.op_type in _MOVING + _COMBINING and {*inputs} <= placement.written.keys():
@@ -106,6 +112,11 @@ class Placer:
             ):
                 wanted.add(node.output[0])
         return wanted - self._results
+
+    def _before_moves(self, name: str) -> str:
+        while (maker := self._makers.get(name)) and maker.op_type in (*_MOVING, "Slice"):
+            name = maker.input[0]
+        return name
 
     def _after_activation(self, node: NodeProto) -> str:
         output, readers = node.output[0], self._readers[node.output[0]]

@@ -95,6 +95,8 @@ def with_qdq(
         for index, name in enumerate(node.input):
             if span := placement.read.get((node.name, name)):
                 node.input[index] = writer.round(name, span, f"{name}:rounded")
+        if node.name in placement.shielded:  # a sum of one term is a copy that no optimiser removes
+            node.input[0] = writer.add("Sum", node.input[:1], f"{node.name}:shielded")
         if rounded := layers.get(node.name):
             node.input[1:] = [writer.weight(rounded)]
             if rounded.layer.has_bias:

@@ -15,8 +15,8 @@ from pareflow.quantize.calibration import histograms
 from pareflow.quantize.candidates import Fusion, Prepared, fusion_of
 from pareflow.quantize.guard import Guarded, guard
 from pareflow.quantize.half import to_float16
+from pareflow.quantize.judge import Judge
 from pareflow.quantize.layers import find_layers
-from pareflow.quantize.loss import Judge
 from pareflow.quantize.photographs import divide
 from pareflow.quantize.record import (
     FP16_TENSORRT,
@@ -30,8 +30,6 @@ from pareflow.quantize.work import macs_by_node
 
 logger = logging.getLogger(__name__)
 
-MAX_LOSS = 1.0
-
 
 def quantize(
     source: Source,
@@ -40,7 +38,7 @@ def quantize(
     folder: Path,
     *,
     target: Literal["portable", "vnni"] = "portable",
-    max_loss: float | None = MAX_LOSS,
+    max_loss: float | None = 1,
     threads: int,
 ) -> Quantization:
     """Writes the three graphs and the record. A `max_loss` of None turns the guard off."""
@@ -77,10 +75,14 @@ def quantize(
         photographs=len(aside),
         onnxruntime=for_onnx_runtime,
         tensorrt=for_tensorrt,
-        fp16_loss=_check_float16(half, Judge(source.model, aside.at_most(32), threads), max_loss),
+        fp16_loss=Judge(source.model, aside.at_most(32), threads)(half, simulated=False).loss,
         fp16_in_float32=[labels.get(name, name) for name in in_float32],
         files={f.name: sha256_of(f) for f in sorted(folder.iterdir()) if f.is_file()},
     )
+    if record.fp16_is_unfit:
+        logger.warning(
+            "%s loses about %.1f points: do not ship it", FP16_TENSORRT, record.fp16_loss
+        )
     record.save(folder)
     return record
 
@@ -90,13 +92,6 @@ def _fully_fused(graph: onnx.ModelProto, layers: list[str]) -> Fusion:
     if unfused := [name for name in layers if name not in fusion.layers]:
         raise PareflowError(f"ONNX Runtime does not fuse {some_of(unfused)} into integer kernels.")
     return fusion
-
-
-def _check_float16(half: onnx.ModelProto, judge: Judge, max_loss: float | None) -> float:
-    loss = judge(half, simulated=False).loss
-    if max_loss is not None and loss > max(max_loss, MAX_LOSS):
-        logger.warning("%s loses about %.1f points: do not ship it", FP16_TENSORRT, loss)
-    return loss
 
 
 def _describe(
@@ -115,7 +110,7 @@ def _describe(
         unguarded_loss=guarded.unguarded.loss,
         agreement=guarded.verdict.agreement,
         balanced=guarded.balanced,
-        integer_kernels=len(fusion.layers) if fusion else None,
+        integer_kernels=fusion.kernels if fusion else None,
         conversions=fusion.conversions if fusion else None,
         layers=[
             LayerRecord(
@@ -131,6 +126,9 @@ def _describe(
 
 
 def _log(name: str, record: GraphRecord) -> None:
+    if not record.int8_share:
+        logger.warning("%s is all in float: no layer could be quantized within max_loss", name)
+        return
     logger.info(
         "%s: %.1f%% of the MACs in int8, %s; loses about %.2f points%s",
         name,

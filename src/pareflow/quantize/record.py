@@ -57,6 +57,10 @@ class Quantization:
     fp16_in_float32: list[str]
     files: dict[str, str]  # the SHA-256 of each that was written with this record
 
+    @property
+    def fp16_is_unfit(self) -> bool:
+        return self.fp16_loss > max(self.max_loss or 0, 1)
+
     def save(self, folder: Path) -> None:
         _FORMAT.write(folder / RECORD, asdict(self))
 

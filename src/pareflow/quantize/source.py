@@ -1,21 +1,20 @@
 """The float model: what identifies it, and the simplified graph that gets quantized."""
 
 import hashlib
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, numpy_helper, version_converter
 
 from pareflow.errors import PareflowError, first_line
 from pareflow.formats import sha256_of
 from pareflow.models.card import Card
+from pareflow.models.graphs import bytes_of, read_onnx, reads
 from pareflow.models.metadata import card_in
-from pareflow.quantize.graphs import BASIC, optimised, reads, rebuilt
+from pareflow.quantize.graphs import BASIC, optimised, rebuilt
 from pareflow.runtimes.onnx_runtime import is_quantized
 
 _OPSET = 13  # the first with a scale per channel
@@ -41,20 +40,14 @@ class Source:
 
 
 def _read(file: Path) -> ModelProto:
+    model = read_onnx(file)
+    if sum(map(bytes_of, model.graph.initializer)) > _MAX_BYTES:
+        raise PareflowError(f"{file} has over 2 GB of weights, which is the limit here.")
     try:
-        model = onnx.load(file, format="protobuf", load_external_data=False)
-        if not model.graph.node:
-            raise DecodeError("it has no nodes")
-        if sum(_bytes(tensor) for tensor in model.graph.initializer) > _MAX_BYTES:
-            raise PareflowError(f"{file} has over 2 GB of weights, which is the limit here.")
         onnx.load_external_data_for_model(model, str(file.parent))
-    except (DecodeError, onnx.checker.ValidationError) as error:
+    except (onnx.checker.ValidationError, ValueError) as error:
         raise PareflowError(f"{file} is not a whole ONNX model: {first_line(error)}.") from error
     return model
-
-
-def _bytes(tensor: onnx.TensorProto) -> int:
-    return math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
 
 
 def _lineages(graph: GraphProto) -> dict[str, str]:

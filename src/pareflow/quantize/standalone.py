@@ -48,19 +48,15 @@ def quantize_into(
         given.require_match(source, cache)
     chosen = _preprocessing(source, given, preprocessing)
 
-    def is_ours(file: Path) -> bool:
-        is_given = cache is not None and file.resolve() in (
-            cache.resolve(),
-            details_of(cache).resolve(),
-        )
-        return is_given or _was_written_by_us(file)
-
-    with delivering(folder, _FILES, is_ours) as draft:
+    # A cache of the user's own that is already in place stays theirs.
+    in_place = cache is not None and cache.resolve() == (folder / CACHE).resolve()
+    theirs = [CACHE, _DETAILS] if in_place and not _was_written_by_us(folder / CACHE) else []
+    with delivering(folder, [n for n in _FILES if n not in theirs], _was_written_by_us) as draft:
         photographs = draw_from_folder(images, draft / "calibration", chosen, max_images)
         if cache:
-            shutil.copyfile(cache, draft / CACHE)
-            if details_of(cache).exists():
-                shutil.copyfile(details_of(cache), draft / _DETAILS)
+            for name, file in {CACHE: cache, _DETAILS: details_of(cache)}.items():
+                if file.exists() and name not in theirs:
+                    shutil.copyfile(file, draft / name)
         else:
             calibrate(source, divide(photographs)[0], ranging, threads).write(draft / CACHE)
         quantize(

@@ -39,6 +39,7 @@ def write_page(results: Results, file: Path) -> None:
         layers=list(zip(*(record.layers for record in shrunken.values()), strict=True)),
         curves={name: learning_curves(r) for name, r in shrunken.items() if r.epochs},
         int8={n: summarise(n, q, results.timings) for n, q in results.quantizations.items()},
+        plans=results.plans,
         stable_spread=STABLE_SPREAD,
         **_training_section(results.training),
     )

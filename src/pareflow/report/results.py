@@ -17,6 +17,7 @@ from pareflow.measure.training.results import TrainingResults
 from pareflow.models.card import TENSORS, Card, Cost
 from pareflow.prune.record import Record
 from pareflow.quantize.record import Quantization
+from pareflow.report.partitions import PlanResults
 from pareflow.runtimes.catalogue import Int8Files, ModelFiles
 
 
@@ -54,6 +55,7 @@ class Results:
     records: Mapping[str, Record]  # by variant
     quantizations: Mapping[str, Quantization] = field(default_factory=dict)
     training: TrainingResults | None = None
+    plans: Mapping[str, PlanResults] = field(default_factory=dict)
 
     def headline(self) -> list[Row]:
         """A row per variant and precision, in the first runtime and at the first batch size."""
@@ -79,6 +81,7 @@ def gather_results(
     records: Mapping[str, Record],
     quantizations: Mapping[str, Quantization],
     training: TrainingResults | None,
+    plans: Mapping[str, PlanResults],
 ) -> Results:
     """`models` is by variant and precision, and `reference` holds the original's predictions."""
     original = load_predictions(reference)["torch"]
@@ -100,7 +103,7 @@ def gather_results(
             )
         )
     card = Card.of_checkpoint(models[timings.baseline, "fp32"].checkpoint)
-    return Results(card, evaluation, timings, rows, records, quantizations, training)
+    return Results(card, evaluation, timings, rows, records, quantizations, training, plans)
 
 
 def score(ranking: Ranking, original: Ranking, labels: list[int] | None, top: int) -> Score | None:

@@ -114,9 +114,11 @@ class _Contender:
     protocol: Protocol
     device: str
     clock: Callable[[], float]
-    _forecast: Forecast = field(default_factory=Forecast)
     _trial: Trial | None = None
     _case: Case = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._forecast = Forecast(3 * sum(p.nbytes for p in self.model.module.parameters()))
 
     def begin(self, batch: int) -> None:
         params = sum(parameter.numel() for parameter in self.model.module.parameters())
@@ -127,7 +129,9 @@ class _Contender:
             self._give_up(obstacle)
             return
         with self._attempt():
-            self._trial = Trial(self._step(batch), self.protocol, Stopwatch(clock=self.clock))
+            synchronize = torch.cuda.synchronize if self.device == "cuda" else None
+            watch = Stopwatch(synchronize, clock=self.clock)
+            self._trial = Trial(self._step(batch), self.protocol, watch)
             self._trial.first_step()
 
     def pilot(self, batch: int) -> None:

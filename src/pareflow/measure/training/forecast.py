@@ -19,13 +19,16 @@ class Seen(NamedTuple):
 class Forecast:
     """What one variant's step has cost so far, with one kind of convolution."""
 
+    fixed_bytes: int  # the weights, their gradients and their momentum
     seen: list[Seen] = field(default_factory=list)
 
     def obstacle(self, batch: int, max_seconds: float | None, memory: float) -> str | None:
         if not self.seen:
             return None
-        # A line through the smallest and the largest batch. With only one, through the origin.
-        first, last = self.seen[0] if len(self.seen) > 1 else Seen(0, 0, 0), self.seen[-1]
+        # A line through the smallest and the largest batch. One alone cannot tell how much of
+        # its time is fixed, so it is given the benefit of the doubt.
+        last = self.seen[-1]
+        first = self.seen[0] if len(self.seen) > 1 else Seen(0, last.seconds, self.fixed_bytes)
         further = (batch - last.batch) / (last.batch - first.batch)
         seconds = last.seconds + further * max(last.seconds - first.seconds, 0)
         peak = last.peak_bytes + further * max(last.peak_bytes - first.peak_bytes, 0)
@@ -37,10 +40,10 @@ class Forecast:
 
 
 def with_pilots(batch_sizes: list[int]) -> list[int]:
-    """In rising order, with smaller batches put in wherever a forecast would reach too far."""
+    """Rising from 1, with smaller batches put in wherever a forecast would reach too far."""
     sizes = sorted(batch_sizes, reverse=True)
     ladder = [sizes.pop(0)]
-    while sizes or ladder[-1] > _REACH:
+    while sizes or ladder[-1] > 1:
         pilot = -(-ladder[-1] // _REACH)
         ladder.append(sizes.pop(0) if sizes and sizes[0] >= pilot else pilot)
     return ladder[::-1]

@@ -62,7 +62,11 @@ class TrainingStep:
         pool = torch.cuda.graph_pool_handle()  # one for all, as each reads what the last wrote
         for part in self._parts():
             self._graphs.append(torch.cuda.CUDAGraph())
-            with torch.cuda.graph(self._graphs[-1], pool):
+            # The first restores the stream even if the capture fails, which the second does not.
+            with (
+                torch.cuda.stream(torch.cuda.current_stream()),
+                torch.cuda.graph(self._graphs[-1], pool),
+            ):
                 part()
 
     def _parts(self) -> list[Callable[[], None]]:
@@ -89,3 +93,4 @@ class TrainingStep:
             for _ in range(_SETTLING_STEPS):
                 self.run_untimed()
         torch.cuda.synchronize()
+        self.run_untimed()  # cuBLAS takes a workspace per stream, which is not this case's cost

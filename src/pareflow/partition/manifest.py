@@ -1,0 +1,80 @@
+"""`manifest.json`: the parts in running order, and how they compare with the whole."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pareflow.errors import PareflowError
+from pareflow.formats import Format
+
+MANIFEST = "manifest.json"
+_FORMAT = Format("manifest", 1)
+
+
+@dataclass(frozen=True)
+class PartEntry:
+    file: str
+    inputs: list[str]
+    outputs: list[str]
+    nodes: int
+    size_bytes: int  # with its external data
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Between the chain and the whole, over every boundary and output of every sample."""
+
+    identical: bool
+    largest: float
+    tensor: str | None  # where the largest is
+    above_atol: int
+    values: int
+
+
+@dataclass(frozen=True)
+class Verification:
+    status: Literal["exact", "inexact", "random"]
+    inputs: str
+    atol: float
+    unoptimised: Difference
+    optimised: Difference
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: str
+    inputs: list[str]
+    outputs: list[str]
+    parts: list[PartEntry]
+    boundary_bytes: dict[str, int]  # of each tensor that passes between parts, in the first sample
+    notes: list[str]
+    verification: Verification | None = None
+
+    def bytes_after(self, number: int) -> int:
+        """What the parts up to this one, from 0, hand to those after it."""
+        made = {name for part in self.parts[: number + 1] for name in part.outputs}
+        needed = {name for part in self.parts[number + 1 :] for name in part.inputs}
+        return sum(self.boundary_bytes.get(name, 0) for name in made & needed)
+
+    def save(self, folder: Path) -> None:
+        _FORMAT.write(folder / MANIFEST, asdict(self))
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        content = _FORMAT.read(file)
+        try:
+            content["parts"] = [PartEntry(**part) for part in content["parts"]]
+            content["verification"] = _verification(content["verification"])
+            manifest = cls(**content)
+        except (KeyError, TypeError) as error:
+            raise PareflowError(f"{file} is damaged: {error}.") from None
+        if any(Path(part.file).name != part.file for part in manifest.parts):
+            raise PareflowError(f"{file} names a part outside its own folder.")
+        return manifest
+
+
+def _verification(content: dict[str, Any]) -> Verification:
+    for key in ("unoptimised", "optimised"):
+        content[key] = Difference(**content[key])
+    return Verification(**content)

@@ -1,0 +1,112 @@
+"""The possible cuts of a model, with what crosses each and the work before it."""
+
+import json
+import tempfile
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from pareflow.models.graphs import bytes_of, macs_of, subgraphs
+from pareflow.partition.compare import bytes_in
+from pareflow.partition.graph import Graph
+from pareflow.partition.plan import Measure
+from pareflow.partition.session import Session, Values, exposing, options_for
+from pareflow.partition.verify import run_whole
+
+_PROFILED_RUNS = 10
+
+
+@dataclass(frozen=True)
+class Place:
+    """After one of the graph's steps, and all the steps before it."""
+
+    step: int
+    cut: list[str]  # as a plan names it
+    tensors: int
+    crossing_bytes: int
+
+
+class Survey:
+    """It runs the model on `sample`, which so decides the free dimensions."""
+
+    def __init__(self, graph: Graph, sample: Values) -> None:
+        self._graph, self._sample = graph, sample
+        names = [name for name, maker in graph.makers.items() if maker in graph.live]
+        (values,), _ = run_whole(graph, names, [sample], optimised=False)
+        self._bytes = {name: bytes_in(value) for name, value in values.items()}
+        self._shapes = {t.name: tuple(t.dims) for t in graph.model.graph.initializer}
+        self._shapes |= {t.values.name: tuple(t.dims) for t in graph.model.graph.sparse_initializer}
+        self._shapes |= {
+            n: v.shape for n, v in (sample | values).items() if isinstance(v, np.ndarray)
+        }
+
+    def places(self) -> list[Place]:
+        """One after each step but the last."""
+        graph, places = self._graph, []
+        unread = Counter(name for step in graph.steps for name in graph.reads[step])
+        ends: dict[int, str] = {}  # the steps so far that no other step so far depends on
+        crossing: set[str] = set()
+        total = 0
+        for step in graph.steps[:-1]:
+            unread.subtract(graph.reads[step])
+            spent = {name for name in graph.reads[step] if not unread[name]} & crossing
+            made = [name for name in graph.nodes[step].output if unread[name]]
+            crossing.symmetric_difference_update([*spent, *made])
+            total += sum(map(self._bytes.__getitem__, made)) - sum(
+                map(self._bytes.__getitem__, spent)
+            )
+            for parent in graph.parents[step]:
+                ends.pop(parent, None)
+            ends[step] = made[0] if made else next(filter(None, graph.nodes[step].output))
+            places.append(Place(step, list(ends.values()), len(crossing), total))
+        return places
+
+    def costs(self, measure: Measure) -> list[float]:
+        """Of each step, with the nodes that prepare its weights: in MACs, bytes or seconds."""
+        graph = self._graph
+        if measure == "macs":
+            return [macs_of(graph.nodes[step], self._shapes) for step in graph.steps]
+        if measure == "latency":
+            seconds = _profile(graph, self._sample)
+            return [seconds.get(step, 0) for step in graph.steps]
+        uncounted = {tensor.name: bytes_of(tensor) for tensor in graph.model.graph.initializer}
+        uncounted |= {
+            t.values.name: bytes_of(t.values) for t in graph.model.graph.sparse_initializer
+        }
+        seen: set[int] = set()
+        sizes: list[float] = []
+        for step in graph.steps:
+            seen |= (nodes := graph.ancestors([step], stop=seen))
+            # Constants and subgraphs hold their weights in attributes.
+            held = sum(each.ByteSize() for index in nodes for each in graph.nodes[index].attribute)
+            sizes.append(held + sum(uncounted.pop(n, 0) for i in nodes for n in graph.reads[i]))
+        return sizes
+
+
+def _profile(graph: Graph, sample: Values) -> dict[int, float]:
+    """Each node's median time with the optimiser off, as it would blur the nodes together."""
+    model = exposing(graph.model, [])
+    for node in model.graph.node:
+        node.name = f"step:{graph.makers[next(filter(None, node.output))]}"
+    options = options_for(optimised=False)
+    with tempfile.TemporaryDirectory() as folder:
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        session = Session(graph.file, options, model)
+        for _ in range(_PROFILED_RUNS):
+            session.run(sample)
+        events = json.loads(Path(session.inner.end_profiling()).read_bytes())
+    times, unnamed = defaultdict(list), 0
+    for event in events:
+        if (name := event["name"].removesuffix("_kernel_time")) == event["name"]:
+            continue
+        if not (name.startswith("step:") and name[5:].isdecimal()):
+            unnamed += event["dur"]  # of an inlined function, or of a subgraph
+            continue
+        index = int(name[5:])
+        included = any(subgraphs(graph.nodes[index]))
+        times[index].append(event["dur"] + (0 if included else unnamed))
+        unnamed = 0
+    return {index: median(microseconds) / 1e6 for index, microseconds in times.items()}

@@ -1,0 +1,236 @@
+"""Proving that a chain of parts computes what the whole model does."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnx
+
+from pareflow.errors import PareflowError, first_line, some_of
+from pareflow.models.graphs import read_onnx
+from pareflow.partition.causes import broken_fusion, random_nodes, seed
+from pareflow.partition.compare import Gap, gap_between
+from pareflow.partition.external import same_content
+from pareflow.partition.graph import Graph
+from pareflow.partition.manifest import Difference, Manifest, PartEntry, Verification
+from pareflow.partition.session import Session, Values, exposing, options_for
+from pareflow.runtimes.onnx_runtime import is_quantized
+
+_REDUCED_RTOL = 0.1  # for float16 and int8, where a cut can move a value by a whole step
+_CHECKER_ERRORS = onnx.checker.ValidationError, onnx.shape_inference.InferenceError
+
+
+class MismatchError(PareflowError):
+    """The parts do not equal the whole."""
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    atol: float = 1e-6  # differences above this are counted
+    rtol: float = 1e-3  # with the optimiser on, one above this share of a tensor's largest fails
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.atol < np.inf and 0 <= self.rtol < np.inf):
+            raise PareflowError("atol and rtol must be numbers, from 0 up.")
+
+
+def run_whole(
+    graph: Graph, names: list[str], samples: Sequence[Values], *, optimised: bool
+) -> tuple[list[Values], dict[str, str]]:
+    """Its outputs and these tensors for each sample, and their types."""
+    model = seed(exposing(graph.model, names))
+    session = Session(graph.file, options_for(optimised=optimised), model)
+    return [session.run(sample) for sample in samples], session.types
+
+
+class Verifier:
+    """It reads the parts back from their files."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        folder: Path,
+        manifest: Manifest,
+        samples: Sequence[Values],
+        tolerances: Tolerances,
+    ) -> None:
+        self._graph, self._folder, self._parts = graph, folder, manifest.parts
+        self._samples, self._tolerances = samples, tolerances
+        self._names = [name for part in manifest.parts for name in part.outputs]
+
+    def verify(self, inputs: str) -> Verification:
+        """Raises MismatchError. `inputs` says where the samples came from."""
+        graph, notes = self._graph, list[str]()
+        self._check_wiring()
+        for part in self._parts:
+            self._check_file(self._folder / part.file)
+
+        expected, types = run_whole(graph, self._names, self._samples, optimised=False)
+        halves = [
+            name
+            for part in self._parts
+            for name in part.inputs
+            if "(float16)" in types.get(name, "")
+        ]
+        exact = self._compare(expected, optimised=False, rtol=_REDUCED_RTOL if halves else None)
+        notes += _about_nan(exact)
+        status: Literal["exact", "inexact", "random"] = "exact"
+        self._check_weights()
+        if not all(gap.identical for _, gap in exact):
+            status = "inexact"
+        if halves:
+            notes.append(
+                f"Reduced precision: {some_of(halves)} crosses as float16, where the whole model "
+                "may keep float32 between its nodes."
+            )
+        if random := sorted({node.op_type for node in random_nodes(graph.model)}):
+            status = "random"
+            notes.append(
+                f"The model has random operators ({some_of(random)}). Both sides were given the "
+                "same seeds for this comparison; in use, their outputs differ."
+            )
+
+        # Putting out a boundary breaks the whole's fusions too, so outputs come from a plain run.
+        expected, _ = run_whole(graph, self._names, self._samples, optimised=True)
+        plain, _ = run_whole(graph, [], self._samples, optimised=True)
+        quantized = is_quantized(graph.model.graph)
+        rtol = max(self._tolerances.rtol, _REDUCED_RTOL if halves or quantized else 0)
+        close = self._compare([a | b for a, b in zip(expected, plain, strict=True)], True, rtol)
+        if any(gap.largest for _, gap in close) and status != "inexact":
+            parts = ((self._folder / part.file, self._read(part)) for part in self._parts)
+            notes.append(broken_fusion((graph.file, exposing(graph.model, [])), parts))
+            notes += [
+                "Reduced precision: in int8, that can move a value by a whole step."
+            ] * quantized
+        atol = self._tolerances.atol
+        return Verification(status, inputs, atol, _summed(exact), _summed(close), notes)
+
+    def _check_wiring(self) -> None:
+        available = set(self._graph.declared_inputs)
+        for part in self._parts:
+            if missing := [name for name in part.inputs if name not in available]:
+                raise MismatchError(
+                    f"{part.file} needs {some_of(missing)}, which nothing gives it."
+                )
+            available.update(part.outputs)
+        if missing := [name for name in self._graph.outputs if name not in self._names]:
+            raise MismatchError(f"No part gives the model's output {some_of(missing)}.")
+
+    def _check_file(self, file: Path) -> None:
+        """A part must pass the checker as far as its source does."""
+        for full in (True, False):
+            if not (problem := _checked(file, full)):
+                return
+            if not _checked(self._graph.file, full):
+                raise MismatchError(f"{file.name} fails the ONNX checker: {problem}.")
+
+    def _check_weights(self) -> None:
+        """A wrong one could hide in a tolerance, or where these inputs do not reach."""
+        originals = {tensor.name: tensor for tensor in self._graph.model.graph.initializer}
+        for part in self._parts:
+            for tensor in self._read(part).graph.initializer:
+                original = originals.get(tensor.name)
+                files = self._folder / part.file, self._graph.file
+                if original and not same_content((tensor, files[0]), (original, files[1])):
+                    raise MismatchError(f"Weight '{tensor.name}' differs in {part.file}.")
+
+    def _compare(
+        self, expected: Sequence[Values], optimised: bool, rtol: float | None
+    ) -> list[tuple[str, Gap]]:
+        """Runs the chain, one part in memory at a time. With no `rtol`, every bit must match."""
+        values, gaps = [dict(sample) for sample in self._samples], []
+        for part in self._parts:
+            results = self._run(part, part.outputs, values, optimised)
+            for name, gap in self._gaps(part.outputs, expected, results):
+                if _fails(gap, rtol):
+                    name, gap = (rtol is None and self._first_inside(part, values)) or (name, gap)
+                    raise MismatchError(_mismatch(name, gap, part.file, optimised))
+                gaps.append((name, gap))
+            for known, result in zip(values, results, strict=True):
+                known |= {name: result[name] for name in part.outputs}
+        return gaps
+
+    def _first_inside(self, part: PartEntry, values: list[Values]) -> tuple[str, Gap] | None:
+        nodes = self._read(part).graph.node
+        names = [name for node in nodes for name in node.output if name in self._graph.makers]
+        expected, _ = run_whole(self._graph, names, self._samples, optimised=False)
+        gaps = self._gaps(names, expected, self._run(part, names, values, optimised=False))
+        return next(((name, gap) for name, gap in gaps if not gap.identical), None)
+
+    def _run(
+        self, part: PartEntry, names: list[str], values: list[Values], optimised: bool
+    ) -> list[Values]:
+        model = self._read(part)
+        if missing := set(part.outputs) - {output.name for output in model.graph.output}:
+            raise MismatchError(f"{part.file} does not put out {some_of(sorted(missing))}.")
+        options = options_for(optimised=optimised)
+        try:
+            session = Session(self._folder / part.file, options, seed(exposing(model, names)))
+            return [
+                session.run({n: known[n] for n in part.inputs if n in known}) for known in values
+            ]
+        except PareflowError as error:
+            raise MismatchError(str(error)) from error
+
+    def _gaps(
+        self, names: list[str], expected: Sequence[Values], actual: Sequence[Values]
+    ) -> Iterator[tuple[str, Gap]]:
+        for name in names:
+            for whole, chain in zip(expected, actual, strict=True):
+                yield name, gap_between(whole[name], chain[name], self._tolerances.atol)
+
+    def _read(self, part: PartEntry) -> onnx.ModelProto:
+        return read_onnx(self._folder / part.file)
+
+
+def _checked(file: Path, full: bool) -> str | None:
+    try:
+        onnx.checker.check_model(file, full_check=full)
+    except _CHECKER_ERRORS as error:
+        return first_line(error)
+    return None
+
+
+def _fails(gap: Gap, rtol: float | None) -> bool:
+    return not gap.identical if rtol is None else gap.relative > rtol
+
+
+def _mismatch(name: str, gap: Gap, file: str, optimised: bool) -> str:
+    amount = (
+        f"by up to {gap.largest:.3g}, in {gap.above_atol} of {gap.values} values above atol"
+        if np.isfinite(gap.largest)
+        else "in its shape, its type, or where it is not a finite number"
+    )
+    cause = (
+        " With it off they match, so the model magnifies a change in rounding. Cut elsewhere, or "
+        "raise --rtol."
+    )
+    return (
+        f"The parts do not equal the whole. The first tensor to diverge is '{name}', in {file}: "
+        f"{amount}, with the optimiser {'on' if optimised else 'off'}.{cause * optimised}"
+    )
+
+
+def _about_nan(gaps: list[tuple[str, Gap]]) -> list[str]:
+    with_nan = list(dict.fromkeys(name for name, gap in gaps if gap.nans))
+    informative = {name for name, gap in gaps if gap.nans < gap.values}
+    if blank := [name for name in with_nan if name not in informative]:
+        raise MismatchError(
+            f"{some_of(blank)} is NaN throughout, in the whole model too, so these inputs prove "
+            "nothing. Give others with --inputs."
+        )
+    note = f"{some_of(with_nan)} holds NaN, in the same places as in the whole model."
+    return [note] if with_nan else []
+
+
+def _summed(gaps: list[tuple[str, Gap]]) -> Difference:
+    name, worst = max(gaps, key=lambda entry: entry[1].largest)
+    return Difference(
+        identical=all(gap.identical for _, gap in gaps),
+        largest=worst.largest,
+        tensor=name if worst.largest else None,
+        above_atol=sum(gap.above_atol for _, gap in gaps),
+        values=sum(gap.values for _, gap in gaps),
+    )

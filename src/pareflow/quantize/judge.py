@@ -1,0 +1,82 @@
+"""Comparing versions of a model with the float one, on the same photographs."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from pareflow.errors import PareflowError
+from pareflow.models.graphs import reads
+from pareflow.models.metadata import has_card
+from pareflow.quantize.feed import Array, Feed
+from pareflow.quantize.graphs import open_session, rebuilt
+from pareflow.quantize.loss import Output, Verdict, compare
+from pareflow.quantize.photographs import Inputs
+
+_SAMPLE = 2**14  # of a large output's values, per photograph
+# After these, a small change reorders the values or changes their number.
+_SELECTING = ("NonMaxSuppression", "NonZero", "Compress", "TopK", "Unique")
+
+
+class Judge:
+    def __init__(self, model: ModelProto, images: Inputs, threads: int) -> None:
+        self._feed, self._images, self._threads = Feed.of(model), images, threads
+        self._is_classifier = has_card(model)
+        outputs = self._outputs(model, _comparable(model), simulated=False)
+        # Whole numbers, such as the best class, count only where there is nothing finer.
+        self._expected = {n: x for n, x in outputs.items() if x.values.dtype.kind == "f"} or outputs
+        if not self._expected:
+            raise PareflowError("The model has no output of a fixed shape by which to judge int8.")
+        if not all(np.isfinite(output.values).all() for output in self._expected.values()):
+            raise PareflowError("The float model gives NaN or infinity. Check its preprocessing.")
+
+    def __call__(self, candidate: ModelProto, *, simulated: bool) -> Verdict:
+        actual = self._outputs(candidate, list(self._expected), simulated)
+        verdicts = [
+            compare(output, actual.get(name), is_scores=self._is_classifier)
+            for name, output in self._expected.items()
+        ]
+        losses, steady_losses, agreements = zip(*verdicts, strict=True)
+        agreement = min((each for each in agreements if each is not None), default=None)
+        return Verdict(max(losses), max(steady_losses), agreement)
+
+    def _outputs(self, model: ModelProto, names: list[str], simulated: bool) -> dict[str, Output]:
+        """Those that are numbers, of one shape for every photograph."""
+        exposed = rebuilt(model, model.graph.node, outputs=names)
+        session = open_session(exposed, self._threads, simulated=simulated)
+        batches = self._feed.run(session, self._images, trimmed=True)
+        outputs = {}
+        columns = zip(*([self._sampled(x) for x in batch] for batch in batches), strict=True)
+        for name, column in zip(names, columns, strict=True):
+            if all(column) and len({part.shape for part in column}) == 1:
+                values = np.concatenate([part.values for part in column])
+                outputs[name] = column[0]._replace(values=values)
+        return outputs
+
+    def _sampled(self, output: Any) -> Output | None:
+        if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub" or not output.size:
+            return None
+        rows = output if output.ndim and len(output) <= self._feed.batch else output[None]
+        shape = tuple(size for size in rows.shape[1:] if size > 1) or (1,)
+        return Output(rows.reshape(len(rows), -1)[:, _picks(shape)], shape, _picks(shape))
+
+
+@cache
+def _picks(shape: tuple[int, ...]) -> Array:
+    size = int(np.prod(shape))
+    if len(shape) == 1 or size <= _SAMPLE:
+        return np.arange(size)
+    return np.sort(np.random.default_rng(0).choice(size, _SAMPLE, replace=False))
+
+
+def _comparable(model: ModelProto) -> list[str]:
+    """The outputs; but for one that was selected, as detections are, what it was selected from."""
+    computed = {name for node in model.graph.node for name in node.output}
+    selected, sources = set[str](), []
+    for node in model.graph.node:
+        if node.op_type in _SELECTING or selected.intersection(reads(node)):
+            selected.update(node.output)
+            sources += [name for name in reads(node) if name in computed]
+    names = [*(output.name for output in model.graph.output), *sources]
+    return [name for name in dict.fromkeys(names) if name not in selected]

@@ -1,0 +1,26 @@
+from workspaces import TOOLS
+
+REPORTING = {"partition_latency", "report"}
+
+
+def test_each_plan_splits_each_variant_and_only_a_timed_one_is_bound_to_the_host(workspace):
+    (workspace / "timed.yaml").write_text("{parts: 2, by: latency}")
+    plans = {
+        "balanced": "partitions/balanced.yaml",
+        "timed": "timed.yaml",
+        "stages": {"file": "partitions/resnet_stages.yaml", "only_for": "*:resnet*"},
+    }
+    workspace.set("partition.plans", plans)
+    workspace.set("partition.variants", ["dense", "half"])
+    assert workspace.build("snakemake") == {*(f"partition@{plan}" for plan in plans), *REPORTING}
+    manifest = workspace.json("artifacts/partition/balanced/half/manifest.json")
+    assert (len(manifest["parts"]), manifest["verification"]["inputs"]) == (3, "4 photograph(s)")
+    page = (workspace / "reports/index.html").read_text()
+    assert page.count('class="part"') == 2 * (3 + 2)
+    assert "Skipped: it is only for *:resnet*, and the model is model:build" in page
+
+    (workspace / "partitions/balanced.yaml").write_text("cuts: ['2']")
+    assert workspace.build("dvc") == {"partition@balanced", *REPORTING}
+    elsewhere = workspace.run(*TOOLS["snakemake"], "--dry-run", PAREFLOW_HOST="another")
+    assert "partition@timed" in elsewhere
+    assert "partition@balanced" not in elsewhere

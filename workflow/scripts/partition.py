@@ -1,0 +1,35 @@
+"""Split each chosen variant by one plan, and verify the parts."""
+
+from fnmatch import fnmatchcase
+
+from pareflow.errors import PareflowError
+from pareflow.flow.step import Skip, Step, run_step
+from pareflow.images.crops import Crops
+from pareflow.models.card import ONNX, Card
+from pareflow.params import locate
+from pareflow.partition.graph import Graph
+from pareflow.partition.plan import read_plan
+from pareflow.partition.samples import from_photographs
+from pareflow.partition.splitter import split
+from pareflow.partition.verify import Tolerances
+
+
+def partition(step: Step) -> None:
+    params = step.params.partition
+    chosen, source = params.plans[step.variant], Card.of_checkpoint(step.input("model")).source
+    if not params.variants:
+        raise Skip("partition.variants is empty")
+    if not fnmatchcase(source, chosen.only_for):
+        raise Skip(f"it is only for {chosen.only_for}, and the model is {source}")
+    plan, crops = read_plan(locate(chosen.file)), Crops.load(step.input("data") / "calibration")
+    for variant in params.variants:
+        graph = Graph(step.inputs("export")[variant] / ONNX)
+        (folder := step.output / variant).mkdir()
+        samples = from_photographs(crops.batches(1), graph)
+        try:
+            split(graph, plan, samples, folder, Tolerances(params.atol, params.rtol))
+        except PareflowError as error:
+            raise PareflowError(f"{chosen.file}, on {variant}: {error}") from error
+
+
+run_step(partition)
