@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,15 @@ class Format:
 
     def write(self, path: Path, content: Mapping[str, Any], indent: int | None = 1) -> None:
         path.write_text(self.dumps(content, indent), encoding="utf-8")
+
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[dict[str, Any]]:
+        """For a file that users handle: a missing or unknown key means that it is damaged."""
+        content = self.read(path)
+        try:
+            yield content
+        except (KeyError, TypeError, AttributeError) as error:
+            raise PareflowError(f"{path} is damaged: {first_line(error)}.") from None
 
     def read(self, path: Path) -> dict[str, Any]:
         if not path.is_file():

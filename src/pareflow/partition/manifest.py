@@ -62,13 +62,10 @@ class Manifest:
 
     @classmethod
     def load(cls, file: Path) -> Self:
-        content = _FORMAT.read(file)
-        try:
+        with _FORMAT.reading(file) as content:
             content["parts"] = [PartEntry(**part) for part in content["parts"]]
             content["verification"] = _verification(content["verification"])
             manifest = cls(**content)
-        except (KeyError, TypeError) as error:
-            raise PareflowError(f"{file} is damaged: {error}.") from None
         if any(Path(part.file).name != part.file for part in manifest.parts):
             raise PareflowError(f"{file} names a part outside its own folder.")
         return manifest

@@ -15,8 +15,7 @@ from pareflow.partition.graph import Graph
 from pareflow.partition.session import Session, Values, exposing, options_for
 
 PHOTOGRAPHS = 4
-# Sizes to try for a free first dimension and for the other free ones.
-_FREE_SIZES = (2, 8), (1, 64), (1, 224), (1, 3), (1, 1)
+_FREE_SIZES = 8, 64, 224, 3, 1  # to try in turn, for the free dimensions after the first
 
 
 class Samples:
@@ -67,19 +66,19 @@ def _made_up_samples(graph: Graph) -> list[Values]:
     """Seeded. A second one is all positive and false, for logarithms and for the other branches."""
     session = Session(graph.file, options_for(optimised=False), exposing(graph.model, []))
     failures = []
-    for sizes in _FREE_SIZES:
-        random, samples = np.random.default_rng(0), []
-        for second in (False, True):
-            sample = {
-                name: _made_up(graph.declared_inputs[name].type, sizes, second, random)
-                for name in graph.required_inputs
-            }
-            try:
-                session.run(sample)
-                samples.append(sample)
-            except PareflowError as error:
-                failures.append(error)
-        if samples:
+
+    def tried(second: bool, sizes: tuple[int, int]) -> list[Values]:
+        random, inputs = np.random.default_rng(int(second)), graph.declared_inputs
+        sample = {n: _made_up(inputs[n].type, sizes, second, random) for n in graph.required_inputs}
+        try:
+            session.run(sample)
+        except PareflowError as error:
+            failures.append(error)
+            return []
+        return [sample]
+
+    for size in _FREE_SIZES:
+        if samples := tried(False, (1, size)) + (tried(True, (2, size)) or tried(True, (1, size))):
             return samples
     raise PareflowError(f"{failures[0]} Those inputs were made up: give real ones with --inputs.")
 

@@ -56,9 +56,9 @@ class Cache:
         version, algorithm, scales = _parse(file)
         origin, signed = None, {}
         if details_of(file).exists():
-            content = _FORMAT.read(details_of(file))
-            signed = {name: Range(*span) for name, span in content.pop("ranges").items()}
-            origin = Origin(**content)
+            with _FORMAT.reading(details_of(file)) as content:
+                signed = {name: Range(*span) for name, span in content.pop("ranges").items()}
+                origin = Origin(**content)
         ranges = {}
         for name, bits in scales.items():
             magnitude = 127 * struct.unpack(">f", bits.to_bytes(4))[0]

@@ -66,7 +66,7 @@ class Quantization:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        content = _FORMAT.read(folder / RECORD)
-        for key in ("onnxruntime", "tensorrt"):
-            content[key] = GraphRecord.from_json(content[key])
-        return cls(**content)
+        with _FORMAT.reading(folder / RECORD) as content:
+            for key in ("onnxruntime", "tensorrt"):
+                content[key] = GraphRecord.from_json(content[key])
+            return cls(**content)
