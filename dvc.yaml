@@ -162,16 +162,19 @@ stages:
     outs: [artifacts/latency]
 
   partition_latency:
-    desc: Time each part of each split, beside its whole model.
-    cmd: ${python} workflow/scripts/partition_latency.py
-    meta: {exclusive: true}
-    params: [latency, partition.variants]
-    deps:
-      - artifacts/probe/partition_latency.json
-      - artifacts/probe/host.json
-      - artifacts/export
-      - artifacts/partition
-    outs: [artifacts/partition_latency]
+    foreach: ${partition.plans}
+    do:
+      desc: Time each part, beside its whole model.
+      cmd: ${python} workflow/scripts/partition_latency.py '${key}'
+      meta: {exclusive: true}
+      params: [latency, partition.variants]
+      deps:
+        - artifacts/probe/partition_latency.json
+        - artifacts/probe/host.json
+        - artifacts/export
+        - artifacts/partition/${key}
+      outs:
+        - artifacts/partition_latency/${key}
 
   training:
     desc: Time a training step of every variant, with im2col convolutions and native ones.

@@ -585,6 +585,38 @@ def dropout_in_training():
     )
 
 
+@case
+def narrow_types_beside_a_sequence():
+    """bfloat16 and int4 cross the cut together with a sequence."""
+    nodes = [
+        op("Cast", "x", "a", to=TensorProto.BFLOAT16),
+        op("Cast", "x", "q", to=TensorProto.INT4),
+        op("SequenceConstruct", "x", "s"),
+        op("Cast", "a", "b", to=FLOAT),
+        op("Cast", "q", "c", to=FLOAT),
+        op("ConcatFromSequence", "s", "d", axis=0),
+        op("Sum", "b c d", "e"),
+        op("Cast", "e", "f", to=TensorProto.BFLOAT16),
+        op("Cast", "f", "y", to=FLOAT),
+    ]
+    return Case(model(nodes, ir=10, opset=21), [["a", "q", "s"], ["f"]])
+
+
+@case
+def cut_after_a_prepared_weight():
+    """The first part reads no input."""
+    nodes = [op("Transpose", "w", "t"), op("MatMul", "x t", "y")]
+    return Case(model(nodes, [weight("w", 4, 4)]), [["t"]])
+
+
+@case
+def dropout_in_inference():
+    """It has the input that could make it random, set to false."""
+    built = dropout_in_training().model
+    built.graph.initializer[1].CopyFrom(const("train", False, bool))
+    return Case(built, [["a"]])
+
+
 def write_case(name, folder):
     built = CASES[name]()
     folder.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from awkward_models import CASES, model, op, value, weight, write_case
+from awkward_models import CASES, branch, const, model, op, value, weight, write_case
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -89,6 +89,55 @@ def test_parts_take_every_size_that_the_whole_does(name, tmp_path):
     dimensions = parts_in(tmp_path)[1].graph.input[0].type.tensor_type.shape.dim
     expected = {"dynamic_dims": ["batch", "seq", 4], "stale_shapes": ["n", 4]}.get(name, [0, 0])
     assert [each.dim_param or each.dim_value for each in dimensions] == expected
+
+
+@pytest.mark.parametrize(
+    ("shape", "node", "other"),
+    [
+        ((-1, -1, 4), op("Flatten", "x", "a", axis=2), (2, 3, 4)),
+        (
+            ("n", 4),
+            op(
+                "If",
+                "yes",
+                "a",
+                then_branch=branch(op("Neg", "x", "t")),
+                else_branch=branch(op("Abs", "x", "e")),
+            ),
+            (5, 4),
+        ),
+        (("n", 4), op("Squeeze", "x", "a"), (1, 4)),
+    ],
+    ids=["negative dimensions", "stale shapes in a subgraph", "a rank that varies"],
+)
+def test_one_sample_does_not_fix_a_free_shape(tmp_path, shape, node, other):
+    built = model(
+        [node, op("Tanh", "a", "y")],
+        [const("yes", True, bool)],
+        inputs=[value("x", shape)],
+        outputs=[value("y", ("m", 4))],
+    )
+    onnx.save(built, tmp_path / "model.onnx")
+    if node.op_type != "Squeeze":
+        np.savez(tmp_path / "inputs.npz", x=np.ones((1, 1, 4) if len(shape) == 3 else (2, 4)))
+    split(tmp_path, "cuts: [a]")
+    outputs = PartitionedModel(tmp_path / "out").run({"x": np.ones(other, np.float32)})
+    assert outputs["y"].size == np.prod(other)
+
+
+def test_a_model_of_links_with_no_lengths_as_in_a_download_cache(tmp_path):
+    built = write_case("external_data", tmp_path / "blobs").model
+    for tensor in built.graph.initializer:
+        assert tensor.external_data.pop().key == "length"
+    (tmp_path / "blobs/1").write_bytes(built.SerializeToString())
+    (tmp_path / "blobs/model.data").rename(tmp_path / "blobs/2")
+    (folder := tmp_path / "snapshot").mkdir()
+    (folder / "model.onnx").symlink_to("../blobs/1")
+    (folder / "model.data").symlink_to("../blobs/2")
+    assert [part.data_file for part in split(folder, "cuts: [b]").parts] == [
+        "part_1.onnx.data",
+        "part_2.onnx.data",
+    ]
 
 
 def test_metadata_is_kept_and_external_weights_stay_external(tmp_path):

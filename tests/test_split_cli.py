@@ -22,10 +22,10 @@ def test_it_needs_no_torch_and_replaces_only_an_earlier_split(here):
     assert " torch\n" not in output
 
     (here / "plan.yaml").write_text("parts: 2")
-    (here / "out/notes.txt").write_text("mine")
+    (here / "out/part_1.onnx.data").write_text("mine")
     here.run(*COMMAND)
     files = sorted(file.name for file in (here / "out").iterdir())
-    assert files == ["manifest.json", "notes.txt", "part_1.onnx", "part_2.onnx"]
+    assert files == ["manifest.json", "part_1.onnx", "part_1.onnx.data", "part_2.onnx"]
     again = here.run(*COMMAND[:2], "out/part_1.onnx", *COMMAND[3:], fails=True)
     assert "is a part of the split" in again
     (here / "out/manifest.json").write_text("{}")

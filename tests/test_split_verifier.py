@@ -11,8 +11,9 @@ from test_split import split
 
 from pareflow.partition.compare import gap_between
 from pareflow.partition.graph import Graph
+from pareflow.partition.integrity import MismatchError
 from pareflow.partition.standalone import samples_for
-from pareflow.partition.verify import MismatchError, Tolerances, Verifier
+from pareflow.partition.verify import Tolerances, Verifier
 
 
 def verify_after(folder, name, tamper, part=2):
@@ -78,6 +79,14 @@ def test_randomness_rounding_and_nan_excuse_no_wrong_operator(tmp_path, name):
 
     with pytest.raises(MismatchError, match="first tensor to diverge is 'y'"):
         verify_after(tmp_path, name, change)
+
+
+def test_a_change_within_float16s_tolerance_is_still_found(tmp_path):
+    def change(graph):
+        graph.node[0].name = "another"
+
+    with pytest.raises(MismatchError, match=r"The node that makes y differs in part_2\.onnx"):
+        verify_after(tmp_path, "float16_boundary", change)
 
 
 def test_a_part_that_the_checker_refuses(tmp_path):

@@ -80,5 +80,9 @@ class Workspace:
             return {(row["variant"], row["runtime"]): row for row in csv.DictReader(file)}
 
 
+def planned(dry_run):
+    return set(re.findall(r"^Job \d+: (.+?): ", dry_run, re.MULTILINE))
+
+
 def built(output):
     return set(re.findall(r"^(.+): built .* s$", output, re.MULTILINE))

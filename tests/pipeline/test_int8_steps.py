@@ -1,6 +1,6 @@
 import csv
 
-from workspaces import TOOLS
+from workspaces import TOOLS, planned
 
 MEASURING = {"accuracy_int8@half", "latency", "report"}
 
@@ -24,6 +24,7 @@ def test_an_int8_model_is_a_row_and_is_calibrated_once(workspace):
     assert workspace.build("dvc") == {"quantize@half", *MEASURING}
     assert [folder.name for folder in (workspace / "artifacts/quantize").iterdir()] == ["half"]
     plan = workspace.run(*TOOLS["snakemake"], "--dry-run", PAREFLOW_HOST="another")
-    assert "accuracy_int8@half" in plan
-    assert "calibrate@" not in plan
-    assert "quantize@" not in plan
+    assert {stage for stage in planned(plan) if "@half" in stage} == {
+        "accuracy@half",
+        "accuracy_int8@half",
+    }

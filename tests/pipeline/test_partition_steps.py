@@ -1,6 +1,8 @@
-from workspaces import TOOLS
+from workspaces import TOOLS, planned
 
-REPORTING = {"partition_latency", "report"}
+
+def stages(*plans):
+    return {f"partition{step}@{plan}" for step in ("", "_latency") for plan in plans} | {"report"}
 
 
 def test_each_plan_splits_each_variant_and_only_a_timed_one_is_bound_to_the_host(workspace):
@@ -12,7 +14,7 @@ def test_each_plan_splits_each_variant_and_only_a_timed_one_is_bound_to_the_host
     }
     workspace.set("partition.plans", plans)
     workspace.set("partition.variants", ["dense", "half"])
-    assert workspace.build("snakemake") == {*(f"partition@{plan}" for plan in plans), *REPORTING}
+    assert workspace.build("snakemake") == stages("balanced", "timed")
     manifest = workspace.json("artifacts/partition/balanced/half/manifest.json")
     assert (len(manifest["parts"]), manifest["verification"]["inputs"]) == (3, "4 photograph(s)")
     page = (workspace / "reports/index.html").read_text()
@@ -20,7 +22,7 @@ def test_each_plan_splits_each_variant_and_only_a_timed_one_is_bound_to_the_host
     assert "Skipped: it is only for *:resnet*, and the model is model:build" in page
 
     (workspace / "partitions/balanced.yaml").write_text("cuts: ['2']")
-    assert workspace.build("dvc") == {"partition@balanced", *REPORTING}
-    elsewhere = workspace.run(*TOOLS["snakemake"], "--dry-run", PAREFLOW_HOST="another")
+    assert workspace.build("dvc") == stages("balanced")
+    elsewhere = planned(workspace.run(*TOOLS["snakemake"], "--dry-run", PAREFLOW_HOST="another"))
     assert "partition@timed" in elsewhere
     assert "partition@balanced" not in elsewhere

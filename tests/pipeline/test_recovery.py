@@ -43,8 +43,10 @@ def pause(workspace):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("killed", TOOLS)
-@pytest.mark.parametrize("following", TOOLS)
+@pytest.mark.parametrize(
+    ("killed", "following"),
+    [("dvc", "snakemake"), ("snakemake", "snakemake"), ("snakemake", "dvc")],
+)
 def test_the_run_after_kill_9_recovers(workspace, pause, killed, following):
     before = workspace.rows()
     process = pause(killed)

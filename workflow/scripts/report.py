@@ -20,6 +20,17 @@ from pareflow.report.training import write_training_files
 from pareflow.runtimes.catalogue import Int8Files, ModelFiles
 
 
+def plans(step: Step) -> dict[str, PlanResults]:
+    variants, timings = step.params.partition.variants, step.inputs("partition_latency")
+    return {
+        name: PlanResults(reason)
+        if (reason := step.why_skipped(folder))
+        else PlanResults.load(folder, timings[name], variants)
+        for name, folder in step.inputs("partition").items()
+        if variants
+    }
+
+
 def report(step: Step) -> None:
     checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
     exports = {ORIGINAL: step.input("original"), **step.inputs("export")}
@@ -48,17 +59,6 @@ def report(step: Step) -> None:
     if results.training:
         write_training_files(results.training, step.output)
     write_page(results, step.output / "index.html")
-
-
-def plans(step: Step) -> dict[str, PlanResults]:
-    variants, timings = step.params.partition.variants, step.input("partition_latency")
-    return {
-        name: PlanResults(reason)
-        if (reason := step.why_skipped(folder))
-        else PlanResults.load(folder, timings / name, variants)
-        for name, folder in step.inputs("partition").items()
-        if variants
-    }
 
 
 run_step(report)

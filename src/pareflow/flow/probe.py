@@ -23,6 +23,7 @@ from pareflow.measure.host import describe_host
 
 FINDINGS = ARTIFACTS / PROBE
 _FORMAT = Format("probe", 1)
+_ABSENT = "no.variants"  # a name that no variant can have
 _RUNS_USER_MODULES = "pareflow.models.sources"
 
 
@@ -51,14 +52,21 @@ def probe(graph: Graph, digests: Digests) -> None:
                 f"Add {FINDINGS / stage.step}.json to the deps of stage {stage.step}, or it "
                 "would not notice changes to its code."
             )
-        for dep in stage.deps:
-            if dep.parent == ARTIFACTS and not any(s.feeds(dep) for s in graph.stages.values()):
-                dep.mkdir(parents=True, exist_ok=True)  # DVC needs it even with no variant in it
         for file in _probed_deps(stage):
             if file not in findings:
                 findings[file] = _finding(file, stage, graph, digests)
     for file, text in findings.items():
         write_whole(file, text)
+    _stand_in_for_absent_steps(graph)
+
+
+def _stand_in_for_absent_steps(graph: Graph) -> None:
+    """A step with no variants has no stage, but DVC still wants its folder, and not empty."""
+    for folder in {dep for s in graph.stages.values() for dep in s.deps if dep.parent == ARTIFACTS}:
+        if any(stage.feeds(folder) for stage in graph.stages.values()):
+            (folder / _ABSENT).unlink(missing_ok=True)
+        else:
+            write_whole(folder / _ABSENT, "")
 
 
 def require_current_findings(stage: Stage, graph: Graph, digests: Digests) -> None:

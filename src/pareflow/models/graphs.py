@@ -68,7 +68,7 @@ def bytes_of(tensor: TensorProto) -> int:
 
 def macs_of(node: NodeProto, shapes: Mapping[str, Sequence[int]]) -> int:
     """The multiply-accumulates of a convolution or a matrix product, and 0 for other nodes."""
-    if node.op_type not in WEIGHTED:
+    if node.op_type not in WEIGHTED or node.domain not in ("", "ai.onnx"):
         return 0
     operands = node.input[0], node.input[WEIGHTED[node.op_type]], node.output[0]
     left, right, output = (shapes[name] for name in operands)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, shape_inference
 
+from pareflow.models.graphs import all_nodes, subgraphs
 from pareflow.partition.graph import Graph
 
 _LARGEST_SHAPE = 256  # a weight with more values than this is of no use to inference
@@ -69,9 +70,22 @@ def _inferred(graph: Graph) -> dict[str, TypeProto]:
         name, kind = sparse.values.name, sparse.values.data_type
         inputs.setdefault(name, helper.make_tensor_value_info(name, kind, sparse.dims))
     skeleton.graph.input.extend(inputs.values())
+    for value in skeleton.graph.input:
+        for dimension in value.type.tensor_type.shape.dim:
+            if dimension.dim_value < 0:  # meant as free, and taken as a number
+                dimension.ClearField("dim_value")
+    for inner in (g for node in all_nodes(skeleton.graph.node) for g in subgraphs(node)):
+        inner.ClearField("value_info")
+        for value in (*inner.input, *inner.output):
+            if _has_rank(value.type):
+                value.type.tensor_type.ClearField("shape")
     with suppress(shape_inference.InferenceError):
         skeleton = shape_inference.infer_shapes(skeleton, data_prop=True)
     return {value.name: value.type for value in skeleton.graph.value_info}
+
+
+def rank_varies(values: Sequence[Any]) -> bool:
+    return len({value.ndim for value in values if isinstance(value, np.ndarray)}) > 1
 
 
 def _has_rank(kind: TypeProto) -> bool:
@@ -80,7 +94,7 @@ def _has_rank(kind: TypeProto) -> bool:
 
 def _reconciled(inferred: TypeProto, observed: Observed) -> TypeProto:
     kind = _parsed(observed.type)
-    if not kind.HasField("tensor_type"):
+    if not kind.HasField("tensor_type") or rank_varies(observed.values):
         return kind
     # The checker demands a rank, so one that is not known has to be the one that was seen.
     shapes = [np.shape(value) for value in observed.values]

@@ -6,22 +6,25 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from onnx import ModelProto, NodeProto, helper
+from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from pareflow.errors import some_of
 from pareflow.models.graphs import all_nodes, read_onnx
+from pareflow.partition.graph import RANDOM
 from pareflow.partition.session import Session, options_for
-
-_RANDOM = (
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Bernoulli", "Multinomial"),
-)
 
 
 def random_nodes(model: ModelProto) -> Iterator[NodeProto]:
-    for node in all_nodes([*model.graph.node, *(n for f in model.functions for n in f.node)]):
-        may_drop = node.op_type == "Dropout" and len(node.input) == 3 and node.input[2]
-        if node.op_type in _RANDOM or may_drop:
+    nodes = list(all_nodes([*model.graph.node, *(n for f in model.functions for n in f.node)]))
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    constants |= {
+        node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"
+    }
+    for node in nodes:
+        if node.op_type == "Dropout" and len(node.input) == 3 and (training := node.input[2]):
+            if training not in constants or numpy_helper.to_array(constants[training]):
+                yield node
+        elif node.op_type in RANDOM:
             yield node
 
 

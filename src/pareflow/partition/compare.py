@@ -19,7 +19,8 @@ class Gap(NamedTuple):
 
 def gap_between(expected: Any, actual: Any, atol: float) -> Gap:
     ours, theirs = list(arrays_in(expected)), list(arrays_in(actual))
-    if [(a.shape, a.dtype) for a in ours] != [(a.shape, a.dtype) for a in theirs]:
+    forms = [[(a.shape, a.dtype) for a in arrays] for arrays in (ours, theirs)]
+    if type(expected) is not type(actual) or forms[0] != forms[1]:
         return Gap(False, math.inf, math.inf, 0, 0, 0)
     gaps = [_gap(*pair, atol) for pair in zip(ours, theirs, strict=True)]
     identical, largest, relative, *counts = zip(Gap(True, 0.0, 0.0, 0, 0, 0), *gaps, strict=True)

@@ -11,7 +11,7 @@ def assign_cuts(graph: Graph, cuts: list[list[str]]) -> Assignment:
     ends = [[index for name in cut for index in names.nodes(name)] for cut in cuts]
     for number, (cut, nodes) in enumerate(zip(cuts, ends, strict=True)):
         found = graph.ancestors(nodes, stop=owners)
-        if found <= graph.preparing:
+        if all(graph.nodes[index].op_type == "Constant" for index in found):
             raise PareflowError(
                 _why_empty(number, cut, [owners[i] for i in nodes if i in owners], cuts)
             )

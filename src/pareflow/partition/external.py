@@ -1,10 +1,13 @@
 """Weights that live in side files. They are copied piece by piece, and never held in memory."""
 
-from collections.abc import Iterator
+import math
+import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx import GraphProto, ModelProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, TensorProto
+from onnx_ir import DataType
 
 from pareflow.errors import PareflowError
 from pareflow.models.graphs import all_nodes, subgraphs
@@ -46,6 +49,18 @@ def copy_external_data(part: ModelProto, source: Path, data_file: Path) -> None:
                 tensor.external_data.add(key=key, value=str(value))
 
 
+def relocate(model: ModelProto, file: Path) -> Path:
+    """Points `model` past any links, which ONNX Runtime refuses, from the folder returned."""
+    stored = [(tensor, _extent(tensor, file).file) for tensor in external_tensors(model)]
+    folder = Path(
+        os.path.commonpath([data.parent for _, data in stored] or [file.absolute().parent])
+    )
+    for tensor, data in stored:
+        (entry,) = (entry for entry in tensor.external_data if entry.key == "location")
+        entry.value = str(data.relative_to(folder))
+    return folder
+
+
 def same_content(*pair: tuple[TensorProto, Path]) -> bool:
     """Of two tensors, each with the file of its model."""
     (one, _), (other, _) = pair
@@ -70,7 +85,8 @@ def _extent(tensor: TensorProto, model: Path) -> _Extent:
     if not file.is_file():
         raise PareflowError(f"Weight '{tensor.name}' is stored in {file}, which is missing.")
     size, offset = file.stat().st_size, entries.get("offset", "0")
-    length = entries.get("length", str(size - int(offset)) if offset.isdecimal() else "")
+    bits = math.prod(tensor.dims) * DataType(tensor.data_type).bitwidth
+    length = entries.get("length", str(-(-bits // 8)))
     if not (offset.isdecimal() and length.isdecimal()) or int(offset) + int(length) > size:
         raise PareflowError(f"{file} does not hold all of weight '{tensor.name}'. Is it cut short?")
     return _Extent(file, int(offset), int(length))
@@ -85,16 +101,17 @@ def _chunks(extent: _Extent) -> Iterator[bytes]:
 
 def _tensors(model: ModelProto) -> Iterator[TensorProto]:
     yield from _weights(model.graph)
+    defaults = [each for function in model.functions for each in function.attribute_proto]
+    yield from _held(defaults)
     for node in all_nodes([*model.graph.node, *(n for f in model.functions for n in f.node)]):
         for graph in subgraphs(node):
             yield from _weights(graph)
-        for each in node.attribute:
-            yield from (
-                each.t,
-                *each.tensors,
-                each.sparse_tensor.values,
-                each.sparse_tensor.indices,
-            )
+        yield from _held(node.attribute)
+
+
+def _held(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
+    for each in attributes:
+        yield from (each.t, *each.tensors, each.sparse_tensor.values, each.sparse_tensor.indices)
 
 
 def _weights(graph: GraphProto) -> Iterator[TensorProto]:

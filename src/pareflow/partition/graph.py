@@ -11,6 +11,11 @@ from pareflow.errors import PareflowError, some_of
 from pareflow.models.graphs import all_nodes, read_onnx, reads, weight_names
 from pareflow.partition.external import check_and_load_small
 
+RANDOM = (
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Bernoulli", "Multinomial"),
+)
+
 
 class Graph:
     """A node is known by its index in `nodes`."""
@@ -32,11 +37,14 @@ class Graph:
         self.makers = {name: i for i, n in enumerate(self.nodes) for name in n.output if name}
         self.parents = [[self.makers[n] for n in names if n in self.makers] for names in self.reads]
         self.live = self.ancestors(self.makers[n] for n in self.outputs if n in self.makers)
-        # Nodes that only prepare weights go wherever they are needed, and are no place to cut.
+        # Nodes that only prepare weights go wherever they are first needed.
         self.preparing: set[int] = set()
         for index, names in enumerate(self.reads):
-            if all(n in self.weights or self.makers.get(n) in self.preparing for n in names):
+            fixed = all(n in self.weights or self.makers.get(n) in self.preparing for n in names)
+            if fixed and self.nodes[index].op_type not in RANDOM:
                 self.preparing.add(index)
+        if self.live <= self.preparing:  # every input has a default, so all of it looks fixed
+            self.preparing = {i for i in self.preparing if self.nodes[i].op_type == "Constant"}
         self.steps = sorted(self.live - self.preparing)
 
     def label(self, index: int) -> str:

@@ -49,9 +49,7 @@ def lay_out(graph: Graph, assignment: Assignment) -> list[Part]:
         fetch(name, number)  # an output may be an input or a weight, passed straight through
         parts[number].outputs[name] = None
     for number, part in enumerate(parts, 1):
-        if not part.outputs or not any(
-            i in graph.live and i not in graph.preparing for i in part.nodes
-        ):
+        if not part.outputs or not any(i in graph.live for i in part.nodes):
             raise PareflowError(f"Part {number} would be empty: it computes nothing that is used.")
     return parts
 

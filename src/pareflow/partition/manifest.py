@@ -18,6 +18,7 @@ class PartEntry:
     outputs: list[str]
     nodes: int
     size_bytes: int  # with its external data
+    data_file: str | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class Manifest:
     notes: list[str]
     verification: Verification | None = None
 
+    @property
+    def files(self) -> list[str]:
+        """Its own comes last."""
+        return [*(name for p in self.parts for name in (p.file, p.data_file) if name), MANIFEST]
+
     def bytes_after(self, number: int) -> int:
         """What the parts up to this one, from 0, hand to those after it."""
         made = {name for part in self.parts[: number + 1] for name in part.outputs}
@@ -66,7 +72,7 @@ class Manifest:
             content["parts"] = [PartEntry(**part) for part in content["parts"]]
             content["verification"] = _verification(content["verification"])
             manifest = cls(**content)
-        if any(Path(part.file).name != part.file for part in manifest.parts):
+        if any(Path(name).name != name for name in manifest.files):
             raise PareflowError(f"{file} names a part outside its own folder.")
         return manifest
 

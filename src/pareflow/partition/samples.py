@@ -15,7 +15,7 @@ from pareflow.partition.graph import Graph
 from pareflow.partition.session import Session, Values, exposing, options_for
 
 PHOTOGRAPHS = 4
-_FREE_SIZES = 8, 64, 224, 3, 1  # to try in turn, for the free dimensions after the first
+_FREE_SIZES = 8, 64, 224, 4, 3, 1  # to try in turn, for the free dimensions after the first
 
 
 class Samples:
@@ -109,6 +109,8 @@ def _made_up(
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else sizes[min(axis, 1)]
         for axis, d in enumerate(declared.tensor_type.shape.dim)
     ]
+    if not declared.tensor_type.HasField("shape"):
+        shape = list(sizes)
     dtype = helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type)
     if dtype.kind == "O":
         return np.asarray(random.integers(10, size=shape)).astype(str).astype(object)

@@ -1,6 +1,7 @@
 """Running a graph in ONNX Runtime on the CPU, whatever the types of its inputs and outputs."""
 
 import ctypes
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from onnxruntime import GraphOptimizationLevel, OrtValue
 
 from pareflow.errors import PareflowError
+from pareflow.models.graphs import read_onnx
+from pareflow.partition.external import relocate
 from pareflow.runtimes.onnx_runtime import failure_reason
 
 Values = dict[str, Any]  # arrays, or lists of them, or of dictionaries; None for an empty optional
 
-_NOT_IN_NUMPY = ("tensor(bfloat", "tensor(float8", "tensor(float4", "tensor(int4", "tensor(uint4")
+_NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[48]e\w+|u?int[24])\)")
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 def options_for(*, optimised: bool, threads: int | None = None) -> onnxruntime.SessionOptions:
@@ -31,43 +35,56 @@ def options_for(*, optimised: bool, threads: int | None = None) -> onnxruntime.S
 
 
 class Session:
-    """`file` locates the model's external data, and names it in messages."""
+    """`file` locates the external data of `model`, which is used up, and names it in messages."""
 
     def __init__(
         self, file: Path, options: onnxruntime.SessionOptions, model: ModelProto | None = None
     ) -> None:
-        self._file, folder = file, str(file.parent.absolute())
+        self._file = file
         if model:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, folder)
-        try:
-            self.inner = onnxruntime.InferenceSession(
-                model.SerializeToString() if model else file, options, ["CPUExecutionProvider"]
-            )
-        except Exception as error:  # its exceptions share no other base
-            raise PareflowError(
-                f"ONNX Runtime cannot load {file.name}: {failure_reason(error)}."
-            ) from error
+            options.add_session_config_entry(_DATA_FOLDER, str(relocate(model, file)))
+        self.inner = self._open(model, options)
         self.types: dict[str, str] = {out.name: out.type for out in self.inner.get_outputs()}
         inputs = *self.inner.get_inputs(), *self.inner.get_overridable_initializers()
         self.takes = [value.name for value in inputs]
+        # ONNX Runtime cannot hand these types to NumPy. float32 holds each of their values.
+        self._narrow = {
+            name: helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(match[1].upper()))
+            for name, kind in self.types.items()
+            if (match := _NOT_IN_NUMPY.fullmatch(kind))
+        }
+        if self._narrow:
+            if not model:
+                model = read_onnx(file)
+                options.add_session_config_entry(_DATA_FOLDER, str(relocate(model, file)))
+            for name in self._narrow:
+                cast = helper.make_node("Cast", [name], [f"{name}:wide"], to=TensorProto.FLOAT)
+                model.graph.node.append(cast)
+                model.graph.output.add(name=cast.output[0])
+            self.inner = self._open(model, options)
 
     def run(self, available: Mapping[str, Any]) -> Values:
         """Takes what it needs from `available`."""
         feeds = {name: _fed(available[name]) for name in self.takes if name in available}
-        exotic = [name for name, kind in self.types.items() if kind.startswith(_NOT_IN_NUMPY)]
-        plain = [name for name in self.types if name not in exotic] if exotic else [*self.types]
+        fetched = [f"{name}:wide" if name in self._narrow else name for name in self.types]
         try:
-            values = dict(zip(plain, self.inner.run(plain, feeds) if plain else [], strict=True))
-            if exotic:
-                wrapped = {name: _as_ort_value(value) for name, value in feeds.items()}
-                results = self.inner.run_with_ort_values(exotic, wrapped)
-                values |= zip(exotic, map(_as_array, results), strict=True)
-        except Exception as error:
+            values = dict(zip(self.types, self.inner.run(fetched, feeds), strict=True))
+        except Exception as error:  # its exceptions share no other base
             raise PareflowError(
                 f"ONNX Runtime cannot run {self._file.name}: {failure_reason(error)}."
             ) from error
-        return values
+        return values | {name: values[name].astype(dtype) for name, dtype in self._narrow.items()}
+
+    def _open(
+        self, model: ModelProto | None, options: onnxruntime.SessionOptions
+    ) -> onnxruntime.InferenceSession:
+        content = model.SerializeToString() if model else self._file
+        try:
+            return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        except Exception as error:
+            raise PareflowError(
+                f"ONNX Runtime cannot load {self._file.name}: {failure_reason(error)}."
+            ) from error
 
 
 def _fed(value: Any) -> Any:
@@ -77,16 +94,6 @@ def _fed(value: Any) -> Any:
     wrapped = OrtValue.ortvalue_from_shape_and_type(value.shape, tensor.data_type)
     ctypes.memmove(wrapped.data_ptr(), tensor.raw_data, len(tensor.raw_data))
     return wrapped
-
-
-def _as_ort_value(value: Any) -> OrtValue:
-    return value if isinstance(value, OrtValue) else OrtValue.ortvalue_from_numpy(value)
-
-
-def _as_array(value: OrtValue) -> Any:
-    raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    tensor = TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=raw)
-    return numpy_helper.to_array(tensor)
 
 
 def exposing(model: ModelProto, names: list[str]) -> ModelProto:

@@ -1,14 +1,14 @@
 """From a model and a plan to verified parts and their manifest."""
 
-import json
 import logging
+from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.partition.balance import balanced_ends
-from pareflow.partition.boundaries import Observed, boundary_types
+from pareflow.partition.boundaries import Observed, boundary_types, rank_varies
 from pareflow.partition.compare import bytes_in
 from pareflow.partition.cuts import assign_cuts
 from pareflow.partition.explicit import additions, assign_explicit
@@ -78,12 +78,27 @@ def write_parts(
     writer, entries = PartWriter(graph, boundaries), []
     for number, part in enumerate(parts, 1):
         writer.write(part, file := folder / f"part_{number}.onnx")
-        size = sum(f.stat().st_size for f in (file, folder / data_file_of(file.name)) if f.exists())
+        data = [each for each in [folder / data_file_of(file.name)] if each.exists()]
+        size = sum(each.stat().st_size for each in (file, *data))
         inputs = [*part.inputs, *(name for name in part.weights if name in defaults)]
-        entries.append(PartEntry(file.name, inputs, [*part.outputs], len(part.nodes), size))
+        entries.append(
+            PartEntry(
+                file.name,
+                inputs,
+                [*part.outputs],
+                len(part.nodes),
+                size,
+                data[0].name if data else None,
+            )
+        )
     crossing = [name for part in parts for name in part.inputs if name in graph.makers]
     notes = []
-    if guessed := [name for name in guessed if name in crossing]:
+    if varying := [n for n in crossing if n in observed and rank_varies(observed[n].values)]:
+        notes.append(
+            f"The rank of {some_of(varying)} depends on the inputs, so the parts declare none. "
+            "ONNX Runtime accepts that, and the ONNX checker does not."
+        )
+    if guessed := [name for name in guessed if name in crossing and name not in varying]:
         notes.append(
             f"ONNX cannot infer the rank of {some_of(guessed)}. The parts declare the rank seen "
             "with these inputs, and leave every dimension free."
@@ -105,11 +120,13 @@ def _assign_balanced(graph: Graph, plan: Balanced, samples: Samples) -> Assignme
             "parts would be empty."
         )
     survey = Survey(graph, samples.values[0])
-    places = survey.places()
-    crossing = [place.crossing_bytes for place in places]
-    cuts = [places[end].cut for end in balanced_ends(survey.costs(plan.by), crossing, plan.count)]
-    note = f"Balanced by {plan.by}, at the cuts {json.dumps(cuts, ensure_ascii=False)}."
-    return replace(assign_cuts(graph, cuts), notes=[note])
+    crossing = [place.crossing_bytes for place in survey.places()]
+    ends = balanced_ends(survey.costs(plan.by), crossing, plan.count)
+    owners = {step: bisect_left(ends, index) for index, step in enumerate(graph.steps)}
+    after = some_of([graph.label(graph.steps[end]) for end in ends], 20)
+    return Assignment(
+        owners, [[]] * plan.count, [f"Balanced by {plan.by}, with cuts after {after}."]
+    )
 
 
 def _log(manifest: Manifest) -> None:

@@ -12,7 +12,6 @@ from pareflow.partition.plan import Plan
 from pareflow.partition.samples import PHOTOGRAPHS, Samples, from_photographs, read_samples
 from pareflow.partition.splitter import split
 from pareflow.partition.verify import Tolerances
-from pareflow.partition.writing import data_file_of
 
 
 def samples_for(graph: Graph, inputs: Path | None, images: Path | None) -> Samples:
@@ -37,7 +36,7 @@ def split_into(
 ) -> None:
     """Replaces an earlier split in `folder`, and nothing else."""
     try:
-        earlier = _files_of(Manifest.load(folder / MANIFEST))
+        earlier = Manifest.load(folder / MANIFEST).files
     except PareflowError:
         earlier = []
     if any((folder / name).resolve() == graph.file.resolve() for name in earlier):
@@ -45,11 +44,6 @@ def split_into(
             f"{graph.file} is a part of the split in {folder}. Choose another folder."
         )
     with drafting(folder) as draft:
-        written = _files_of(split(graph, plan, samples, draft, tolerances))
-        names = [name for name in written if (draft / name).exists() and name != MANIFEST]
-        names += [name for name in earlier if name not in (*names, MANIFEST)]
-        deliver(draft, folder, [*names, MANIFEST], is_ours=lambda file: file.name in earlier)
-
-
-def _files_of(manifest: Manifest) -> list[str]:
-    return [MANIFEST, *(name for p in manifest.parts for name in (p.file, data_file_of(p.file)))]
+        written = split(graph, plan, samples, draft, tolerances).files
+        spent = [name for name in earlier if name not in written]
+        deliver(draft, folder, [*written, *spent], is_ours=lambda file: file.name in earlier)

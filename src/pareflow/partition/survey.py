@@ -17,6 +17,7 @@ from pareflow.partition.session import Session, Values, exposing, options_for
 from pareflow.partition.verify import run_whole
 
 _PROFILED_RUNS = 10
+_MOST_NAMES = 8
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Place:
     """After one of the graph's steps, and all the steps before it."""
 
     step: int
-    cut: list[str]  # as a plan names it
+    cut: list[str]  # as a plan names it; empty if that would take too many names
     tensors: int
     crossing_bytes: int
 
@@ -61,7 +62,8 @@ class Survey:
             for parent in graph.parents[step]:
                 ends.pop(parent, None)
             ends[step] = made[0] if made else next(filter(None, graph.nodes[step].output))
-            places.append(Place(step, list(ends.values()), len(crossing), total))
+            cut = list(ends.values()) if len(ends) <= _MOST_NAMES else []
+            places.append(Place(step, cut, len(crossing), total))
         return places
 
     def costs(self, measure: Measure) -> list[float]:

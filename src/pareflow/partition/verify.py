@@ -8,22 +8,18 @@ from typing import Literal
 import numpy as np
 import onnx
 
-from pareflow.errors import PareflowError, first_line, some_of
+from pareflow.errors import PareflowError, some_of
 from pareflow.models.graphs import read_onnx
+from pareflow.partition.boundaries import rank_varies
 from pareflow.partition.causes import broken_fusion, random_nodes, seed
 from pareflow.partition.compare import Gap, gap_between
-from pareflow.partition.external import same_content
 from pareflow.partition.graph import Graph
+from pareflow.partition.integrity import MismatchError, check_content, check_validity, check_wiring
 from pareflow.partition.manifest import Difference, Manifest, PartEntry, Verification
 from pareflow.partition.session import Session, Values, exposing, options_for
 from pareflow.runtimes.onnx_runtime import is_quantized
 
 _REDUCED_RTOL = 0.1  # for float16 and int8, where a cut can move a value by a whole step
-_CHECKER_ERRORS = onnx.checker.ValidationError, onnx.shape_inference.InferenceError
-
-
-class MismatchError(PareflowError):
-    """The parts do not equal the whole."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +59,11 @@ class Verifier:
     def verify(self, inputs: str) -> Verification:
         """Raises MismatchError. `inputs` says where the samples came from."""
         graph, notes = self._graph, list[str]()
-        self._check_wiring()
-        for part in self._parts:
-            self._check_file(self._folder / part.file)
-
+        check_wiring(graph, self._parts)
         expected, types = run_whole(graph, self._names, self._samples, optimised=False)
+        varies = any(rank_varies([run[name] for run in expected]) for name in self._names)
+        for part in self._parts:
+            check_validity(graph, self._folder / part.file, rank_varies=varies)
         halves = [
             name
             for part in self._parts
@@ -77,7 +73,8 @@ class Verifier:
         exact = self._compare(expected, optimised=False, rtol=_REDUCED_RTOL if halves else None)
         notes += _about_nan(exact)
         status: Literal["exact", "inexact", "random"] = "exact"
-        self._check_weights()
+        for part in self._parts:
+            check_content(graph, self._folder / part.file)
         if not all(gap.identical for _, gap in exact):
             status = "inexact"
         if halves:
@@ -106,35 +103,6 @@ class Verifier:
             ] * quantized
         atol = self._tolerances.atol
         return Verification(status, inputs, atol, _summed(exact), _summed(close), notes)
-
-    def _check_wiring(self) -> None:
-        available = set(self._graph.declared_inputs)
-        for part in self._parts:
-            if missing := [name for name in part.inputs if name not in available]:
-                raise MismatchError(
-                    f"{part.file} needs {some_of(missing)}, which nothing gives it."
-                )
-            available.update(part.outputs)
-        if missing := [name for name in self._graph.outputs if name not in self._names]:
-            raise MismatchError(f"No part gives the model's output {some_of(missing)}.")
-
-    def _check_file(self, file: Path) -> None:
-        """A part must pass the checker as far as its source does."""
-        for full in (True, False):
-            if not (problem := _checked(file, full)):
-                return
-            if not _checked(self._graph.file, full):
-                raise MismatchError(f"{file.name} fails the ONNX checker: {problem}.")
-
-    def _check_weights(self) -> None:
-        """A wrong one could hide in a tolerance, or where these inputs do not reach."""
-        originals = {tensor.name: tensor for tensor in self._graph.model.graph.initializer}
-        for part in self._parts:
-            for tensor in self._read(part).graph.initializer:
-                original = originals.get(tensor.name)
-                files = self._folder / part.file, self._graph.file
-                if original and not same_content((tensor, files[0]), (original, files[1])):
-                    raise MismatchError(f"Weight '{tensor.name}' differs in {part.file}.")
 
     def _compare(
         self, expected: Sequence[Values], optimised: bool, rtol: float | None
@@ -183,14 +151,6 @@ class Verifier:
 
     def _read(self, part: PartEntry) -> onnx.ModelProto:
         return read_onnx(self._folder / part.file)
-
-
-def _checked(file: Path, full: bool) -> str | None:
-    try:
-        onnx.checker.check_model(file, full_check=full)
-    except _CHECKER_ERRORS as error:
-        return first_line(error)
-    return None
 
 
 def _fails(gap: Gap, rtol: float | None) -> bool:

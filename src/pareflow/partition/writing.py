@@ -1,6 +1,7 @@
 """Writing one part as an ONNX model of its own."""
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from onnx import (
     GraphProto,
     ModelProto,
     NodeProto,
+    SparseTensorProto,
+    TensorProto,
     ValueInfoProto,
     helper,
     numpy_helper,
@@ -21,13 +24,23 @@ from pareflow.partition.layout import Part
 
 _KEPT = (
     *("ir_version", "opset_import", "producer_name", "producer_version", "domain"),
-    *("model_version", "doc_string", "metadata_props"),
+    *("model_version", "doc_string", "metadata_props", "configuration"),
 )
 _CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
 def data_file_of(part: str) -> str:
     return f"{part}.data"
+
+
+def constant_as_weight(node: NodeProto) -> TensorProto | SparseTensorProto:
+    kind, value = node.attribute[0].name, helper.get_attribute_value(node.attribute[0])
+    if not isinstance(value, TensorProto | SparseTensorProto):
+        dtype = _CONSTANT_TYPES[kind.removeprefix("value_").removesuffix("s")]
+        return numpy_helper.from_array(np.array(value, dtype), node.output[0])
+    weight = deepcopy(value)
+    (weight if isinstance(weight, TensorProto) else weight.values).name = node.output[0]
+    return weight
 
 
 class PartWriter:
@@ -68,24 +81,16 @@ class PartWriter:
             graph.initializer.add().CopyFrom(self._dense[name])
         elif name in self._sparse:
             graph.sparse_initializer.append(self._sparse[name])
-        else:
-            self._add_constant(graph, self._graph.nodes[self._graph.makers[name]])
-
-    def _add_constant(self, graph: GraphProto, node: NodeProto) -> None:
-        """An earlier part has this Constant node. Here it is a weight."""
-        (name,), kind = node.output, node.attribute[0].name
-        value = helper.get_attribute_value(node.attribute[0])
-        if kind == "sparse_value":
-            graph.sparse_initializer.append(value)
-            graph.sparse_initializer[-1].values.name = name
-            return
-        if kind != "value":
-            dtype = _CONSTANT_TYPES[kind.removeprefix("value_").removesuffix("s")]
-            value = numpy_helper.from_array(np.array(value, dtype))
-        graph.initializer.append(value)
-        graph.initializer[-1].name = name
-        if self._graph.model.ir_version < 4:
-            graph.input.append(helper.make_tensor_value_info(name, value.data_type, value.dims))
+        else:  # an earlier part has this Constant node
+            weight = constant_as_weight(self._graph.nodes[self._graph.makers[name]])
+            if isinstance(weight, SparseTensorProto):
+                graph.sparse_initializer.append(weight)
+                return
+            graph.initializer.append(weight)
+            if self._graph.model.ir_version < 4:
+                graph.input.append(
+                    helper.make_tensor_value_info(name, weight.data_type, weight.dims)
+                )
 
     def _called(self, nodes: Iterable[NodeProto]) -> list[FunctionProto]:
         called, waiting = set(), list(nodes) if self._functions else []

@@ -26,6 +26,7 @@ def cut_table(graph: Graph, survey: Survey) -> str:
             f"{sizes[index]:,.0f}",
         ]
         for index, place in enumerate(survey.places())
+        if place.cut
     ]
     headings = "cut", "after", "module", "tensors", "bytes that cross", "MACs before", "size before"
     sides = ["left"] * 3 + ["right"] * 4
