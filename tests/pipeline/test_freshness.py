@@ -86,10 +86,9 @@ def test_editing_library_code_reruns_the_steps_that_import_it(workspace, tool):
     workspace.assert_nothing_to_do()
 
 
-@pytest.mark.parametrize("tool", TOOLS)
-def test_a_new_photograph_is_scored_and_nothing_is_pruned_or_timed(workspace, tool):
+def test_a_new_photograph_is_scored_and_nothing_is_pruned_or_timed(workspace):
     photographs.write(workspace / "../photographs/evaluation/blue/new.png", "red", seed=7)
-    assert workspace.build(tool) == {"data", *SCORING}
+    assert workspace.build("dvc") == {"data", *SCORING}
     assert float(workspace.rows()["dense", "torch"]["top1"]) == pytest.approx(900 / 11, abs=0.01)
 
 

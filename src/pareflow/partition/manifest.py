@@ -7,6 +7,8 @@ from typing import Any, Literal, Self
 from pareflow.errors import PareflowError
 from pareflow.formats import Format
 
+Status = Literal["exact", "inexact", "random"]
+
 MANIFEST = "manifest.json"
 _FORMAT = Format("manifest", 1)
 
@@ -34,7 +36,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verification:
-    status: Literal["exact", "inexact", "random"]
+    status: Status
     inputs: str
     atol: float
     unoptimised: Difference

@@ -35,12 +35,9 @@ def split(
     observed = {name: Observed(types[name], [run[name] for run in runs]) for name in names}
     manifest = write_parts(graph, parts, folder, observed, fed=samples.values[0].keys())
     del runs, observed
-    verification = Verifier(graph, folder, manifest, samples.values, tolerances).verify(
-        samples.origin
-    )
-    manifest = replace(
-        manifest, notes=[*graph.notes, *notes, *manifest.notes], verification=verification
-    )
+    verifier = Verifier(graph, folder, manifest, samples.values, tolerances)
+    notes = [*graph.notes, *notes, *manifest.notes]
+    manifest = replace(manifest, notes=notes, verification=verifier.verify(samples.origin))
     manifest.save(folder)
     _log(manifest)
     return manifest
@@ -56,10 +53,8 @@ def plan_parts(graph: Graph, plan: Plan, samples: Samples) -> tuple[list[Part], 
     else:
         assignment = assign_glow(graph, plan.folder)
     parts = lay_out(graph, assignment)
-    return parts, [
-        *assignment.notes,
-        *(additions(plan, parts) if isinstance(plan, Explicit) else []),
-    ]
+    added = additions(plan, parts) if isinstance(plan, Explicit) else []
+    return parts, [*assignment.notes, *added]
 
 
 def write_parts(
@@ -78,19 +73,10 @@ def write_parts(
     writer, entries = PartWriter(graph, boundaries), []
     for number, part in enumerate(parts, 1):
         writer.write(part, file := folder / f"part_{number}.onnx")
-        data = [each for each in [folder / data_file_of(file.name)] if each.exists()]
-        size = sum(each.stat().st_size for each in (file, *data))
+        data = data_file_of(file.name) if (folder / data_file_of(file.name)).exists() else None
+        size = sum((folder / name).stat().st_size for name in (file.name, data) if name)
         inputs = [*part.inputs, *(name for name in part.weights if name in defaults)]
-        entries.append(
-            PartEntry(
-                file.name,
-                inputs,
-                [*part.outputs],
-                len(part.nodes),
-                size,
-                data[0].name if data else None,
-            )
-        )
+        entries.append(PartEntry(file.name, inputs, [*part.outputs], len(part.nodes), size, data))
     crossing = [name for part in parts for name in part.inputs if name in graph.makers]
     notes = []
     if varying := [n for n in crossing if n in observed and rank_varies(observed[n].values)]:

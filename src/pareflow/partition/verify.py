@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import onnx
@@ -15,7 +14,7 @@ from pareflow.partition.causes import broken_fusion, random_nodes, seed
 from pareflow.partition.compare import Gap, gap_between
 from pareflow.partition.graph import Graph
 from pareflow.partition.integrity import MismatchError, check_content, check_validity, check_wiring
-from pareflow.partition.manifest import Difference, Manifest, PartEntry, Verification
+from pareflow.partition.manifest import Difference, Manifest, PartEntry, Status, Verification
 from pareflow.partition.session import Session, Values, exposing, options_for
 from pareflow.runtimes.onnx_runtime import is_quantized
 
@@ -58,51 +57,49 @@ class Verifier:
 
     def verify(self, inputs: str) -> Verification:
         """Raises MismatchError. `inputs` says where the samples came from."""
-        graph, notes = self._graph, list[str]()
+        graph, files = self._graph, [self._folder / part.file for part in self._parts]
         check_wiring(graph, self._parts)
         expected, types = run_whole(graph, self._names, self._samples, optimised=False)
         varies = any(rank_varies([run[name] for run in expected]) for name in self._names)
-        for part in self._parts:
-            check_validity(graph, self._folder / part.file, rank_varies=varies)
-        halves = [
-            name
-            for part in self._parts
-            for name in part.inputs
-            if "(float16)" in types.get(name, "")
-        ]
+        for file in files:
+            check_validity(graph, file, rank_varies=varies)
+        crossing = dict.fromkeys(name for part in self._parts for name in part.inputs)
+        halves = [name for name in crossing if "(float16)" in types.get(name, "")]
         exact = self._compare(expected, optimised=False, rtol=_REDUCED_RTOL if halves else None)
-        notes += _about_nan(exact)
-        status: Literal["exact", "inexact", "random"] = "exact"
-        for part in self._parts:
-            check_content(graph, self._folder / part.file)
-        if not all(gap.identical for _, gap in exact):
-            status = "inexact"
+        notes = _about_nan(exact)
+        for file in files:
+            check_content(graph, file)
+
+        quantized = is_quantized(graph.model.graph)
+        close = self._compare_optimised(reduced=bool(halves) or quantized)
+        off, on = _summed(exact), _summed(close)
+        if off.identical and on.largest:
+            parts = ((file, read_onnx(file)) for file in files)
+            notes.append(broken_fusion((graph.file, exposing(graph.model, [])), parts))
+            if quantized:
+                notes.append("Reduced precision: in int8, that can move a value by a whole step.")
         if halves:
             notes.append(
                 f"Reduced precision: {some_of(halves)} crosses as float16, where the whole model "
                 "may keep float32 between its nodes."
             )
         if random := sorted({node.op_type for node in random_nodes(graph.model)}):
-            status = "random"
             notes.append(
                 f"The model has random operators ({some_of(random)}). Both sides were given the "
                 "same seeds for this comparison; in use, their outputs differ."
             )
+        status: Status = "random" if random else "exact" if off.identical else "inexact"
+        return Verification(status, inputs, self._tolerances.atol, off, on, notes)
 
+    def _compare_optimised(self, *, reduced: bool) -> list[tuple[str, Gap]]:
         # Putting out a boundary breaks the whole's fusions too, so outputs come from a plain run.
-        expected, _ = run_whole(graph, self._names, self._samples, optimised=True)
-        plain, _ = run_whole(graph, [], self._samples, optimised=True)
-        quantized = is_quantized(graph.model.graph)
-        rtol = max(self._tolerances.rtol, _REDUCED_RTOL if halves or quantized else 0)
-        close = self._compare([a | b for a, b in zip(expected, plain, strict=True)], True, rtol)
-        if any(gap.largest for _, gap in close) and status != "inexact":
-            parts = ((self._folder / part.file, self._read(part)) for part in self._parts)
-            notes.append(broken_fusion((graph.file, exposing(graph.model, [])), parts))
-            notes += [
-                "Reduced precision: in int8, that can move a value by a whole step."
-            ] * quantized
-        atol = self._tolerances.atol
-        return Verification(status, inputs, atol, _summed(exact), _summed(close), notes)
+        exposed, _ = run_whole(self._graph, self._names, self._samples, optimised=True)
+        plain, _ = run_whole(self._graph, [], self._samples, optimised=True)
+        expected = [
+            boundaries | outputs for boundaries, outputs in zip(exposed, plain, strict=True)
+        ]
+        rtol = max(self._tolerances.rtol, _REDUCED_RTOL if reduced else 0)
+        return self._compare(expected, optimised=True, rtol=rtol)
 
     def _compare(
         self, expected: Sequence[Values], optimised: bool, rtol: float | None

@@ -170,9 +170,8 @@ class _Contender:
         labels = torch.randint(self.protocol.classes or 0, (batch,), generator=random)
         module = _COPIES[self.convolution](self.model.module).to(self.device)
         # In channels-last, oneDNN never returns from the backward pass of some narrow layers.
-        if (self.convolution, self.device) != (NATIVE, "cpu") and _takes_channels_last(
-            module, images
-        ):
+        may_hang = self.convolution == NATIVE and self.device == "cpu"
+        if not may_hang and _takes_channels_last(module, images):
             images = images.contiguous(memory_format=torch.channels_last)
             module = module.to(memory_format=torch.channels_last)
         return TrainingStep(module, images, labels.to(self.device), self.protocol, self.clock)
