@@ -15,6 +15,7 @@ from pareflow.measure.latency import Timing, Timings
 from pareflow.measure.statistics import Estimate
 from pareflow.models.card import Card, Cost
 from pareflow.prune.record import Epoch, LayerChange, Record
+from pareflow.quantize.record import GraphRecord, LayerRecord, Quantization
 from pareflow.report.page import write_page
 from pareflow.report.results import Results, Row, Score, agreement, score
 from pareflow.report.tables import write_metrics, write_results_csv
@@ -103,3 +104,32 @@ def test_the_page_shows_each_layer_before_and_after_and_the_learning_curves(tmp_
     assert "fixed light stem 12.50 64 64, cannot shrink 48, rank 32 (k×1, 1×k)" in text
     assert "Epochs: 2, of 4.0 s each. Epoch 1 was kept" in text
     assert "validation</text>" in page
+
+
+@pytest.mark.parametrize(
+    ("int8_ms", "flags", "target", "said"),
+    [
+        (0.5, ["avx2"], "portable", []),
+        (2, ["avx2"], "portable", ["no faster", "no int8 dot-product", "25% of the MACs stay"]),
+        (2, ["avx_vnni"], "vnni", ["no faster", "25% of the MACs stay"]),
+        (0.5, ["avx2"], "vnni", ["saturate here"]),
+    ],
+)
+def test_the_page_says_when_int8_is_no_gain_and_why(tmp_path, int8_ms, flags, target, said):
+    layers = [LayerRecord("<stem>", 1, "sensitive", 0.3, 9.0), LayerRecord("fc", 3, None, 0.01, 0)]
+    graph = GraphRecord(target, 0.5, 9, 99, False, 1, 2, layers)
+    timings = [
+        Timing("dense", "onnxruntime", precision, "cpu", 1, 1, [[ms], [1.01 * ms]])
+        for precision, ms in {"fp32": 1, "int8": int8_ms}.items()
+    ]
+    host = replace(describe_host(), system="Linux x86_64", flags=flags)
+    shown = replace(
+        results(["dense"]),
+        timings=Timings(host, "dense", 0, timings),
+        quantizations={"dense": Quantization(1, 24, graph, graph, 0, [], {})},
+    )
+    write_page(shown, tmp_path / "index.html")
+    page = " ".join((tmp_path / "index.html").read_text().split())
+    phrases = "no faster", "no int8 dot-product", "25% of the MACs stay", "saturate here"
+    assert [phrase for phrase in phrases if phrase in page] == said
+    assert "&lt;stem&gt;" in page
