@@ -3,9 +3,9 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: report setup test lint benchmarks lock
+.PHONY: report setup gpu test lint benchmarks lock
 
-report: setup
+report: setup gpu
 	$(BIN)/snakemake --cores 4 reports/
 
 setup: .venv/installed
@@ -16,6 +16,14 @@ setup: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
+
+# Only where there is a GPU. Without these the engine step is skipped, so a failure stops nothing.
+# TensorRT comes from NVIDIA's index; behind a mirror, tensorrt-rtx may serve, and it needs PyCUDA.
+gpu: setup
+	@if nvidia-smi --list-gpus >/dev/null 2>&1; then \
+		$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[gpu]" || \
+		{ $(BIN)/pip install --quiet --constraint requirements.lock pycuda; $(BIN)/pareflow doctor; }; \
+	fi
 
 # One thread each, or the two workers' thread pools spin against each other.
 test: setup
@@ -31,6 +39,7 @@ benchmarks: setup
 	$(BIN)/python benchmarks/up_to_date.py
 	$(BIN)/python benchmarks/latency_overhead.py
 	$(BIN)/python benchmarks/im2col.py
+	$(BIN)/python benchmarks/gpu_inference.py
 	$(BIN)/python benchmarks/splitting.py
 	$(BIN)/python benchmarks/loading_memory.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/preprocessing.py "$(EVALUATION)"

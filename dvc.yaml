@@ -65,10 +65,12 @@ stages:
     do:
       desc: Export to ONNX and check the result against PyTorch.
       cmd: ${python} workflow/scripts/export.py '${key}'
+      params:
+        - prune.variants.${key}
       deps:
         - artifacts/probe/export.json
-        - artifacts/prune/${key}/model.json
-        - artifacts/prune/${key}/model.safetensors
+        - artifacts/original
+        - artifacts/prune/${key}
       outs:
         - artifacts/export/${key}
 
@@ -99,6 +101,27 @@ stages:
       outs:
         - artifacts/quantize/${item}
 
+  engine:
+    foreach: ${engine.variants}
+    do:
+      desc: Build TensorRT engines for this host, and check them against ONNX Runtime.
+      cmd: ${python} workflow/scripts/engine.py '${item}'
+      meta: {exclusive: true, gpu: true}
+      params:
+        - engine.precisions
+        - engine.use_sparsity
+        - engine.workspace_mib
+        - engine.trtexec
+        - latency.batch_sizes
+        - measure
+      deps:
+        - artifacts/probe/engine.json
+        - artifacts/probe/host.json
+        - artifacts/export/${item}
+        - artifacts/quantize
+      outs:
+        - artifacts/engine/${item}
+
   partition:
     foreach: ${partition.plans}
     do:
@@ -127,8 +150,7 @@ stages:
         - artifacts/probe/accuracy.json
         - artifacts/probe/host.json
         - artifacts/data/evaluation
-        - artifacts/prune/${key}/model.json
-        - artifacts/prune/${key}/model.safetensors
+        - artifacts/prune/${key}
         - artifacts/export/${key}
       outs:
         - artifacts/accuracy/${key}
@@ -146,6 +168,19 @@ stages:
       outs:
         - artifacts/accuracy_int8/${item}
 
+  accuracy_engine:
+    foreach: ${engine.variants}
+    do:
+      desc: Record what each engine predicts.
+      cmd: ${python} workflow/scripts/accuracy_engine.py '${item}'
+      deps:
+        - artifacts/probe/accuracy_engine.json
+        - artifacts/probe/host.json
+        - artifacts/data/evaluation
+        - artifacts/engine/${item}
+      outs:
+        - artifacts/accuracy_engine/${item}
+
   latency:
     desc: Time all variants, interleaved, with the machine to itself.
     cmd: ${python} workflow/scripts/latency.py
@@ -159,6 +194,7 @@ stages:
       - artifacts/prune
       - artifacts/export
       - artifacts/quantize
+      - artifacts/engine
     outs: [artifacts/latency]
 
   partition_latency:
@@ -191,7 +227,7 @@ stages:
   report:
     desc: Write results.csv, metrics.json and index.html.
     cmd: ${python} workflow/scripts/report.py
-    params: [partition.variants]
+    params: [partition.variants, engine.precisions, measure]
     deps:
       - artifacts/probe/report.json
       - artifacts/data/evaluation
@@ -201,8 +237,10 @@ stages:
       - artifacts/prune
       - artifacts/export
       - artifacts/quantize
+      - artifacts/engine
       - artifacts/accuracy
       - artifacts/accuracy_int8
+      - artifacts/accuracy_engine
       - artifacts/latency
       - artifacts/training
       - artifacts/partition

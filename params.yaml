@@ -2,8 +2,9 @@
 version: 1
 
 model:
-  source: timm:resnet18.tv_in1k  # or torchvision:NAME, or package.module:function
+  source: timm:resnet18.tv_in1k  # or torchvision:NAME, package.module:function, or a model file
   weights: null                  # your own state dict for that architecture
+  trust: false                   # true lets a fastai file, which is a pickle, run its code
   preprocessing: {}              # the model's own, unless you set resize, crop, mean, std, ...
 
 data:
@@ -29,6 +30,13 @@ quantize:
   tensorrt_version: 8601         # in the header of calibration.cache
   target: portable               # right on every CPU; vnni is a little finer, and wrong without VNNI
   max_loss: 1                    # points of top-1; sensitive layers stay in float to keep within it
+
+engine:                          # TensorRT, for this host; skipped where there is no GPU
+  variants: [dense, light]       # [] turns this step off
+  precisions: [fp32, fp16, int8]
+  use_sparsity: false
+  workspace_mib: null            # all of the GPU's memory
+  trtexec: null                  # a path, to build through that program
 
 partition:
   variants: [dense, light]       # each is split by every plan; [] turns this step off

@@ -21,7 +21,7 @@ from pareflow.measure.onnx_files import time_onnx_files
 from pareflow.measure.statistics import paired_change, speedup
 from pareflow.models.card import INT8_ONNX, ONNX
 from pareflow.models.metadata import read_card
-from pareflow.quantize.graphs import open_session
+from pareflow.models.sessions import open_session
 from pareflow.quantize.record import INT8_TENSORRT, Quantization
 from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
 

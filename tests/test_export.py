@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from pareflow.errors import PareflowError
-from pareflow.models.export import check_against_pytorch, export_onnx
+from pareflow.models.export import export_onnx
+from pareflow.models.matching import require_match
 from pareflow.models.metadata import read_card
 
 
@@ -52,7 +53,13 @@ def test_the_check_notices_a_changed_weight(model, file, factor):
     values = onnx.numpy_helper.to_array(weight) * np.float32(factor)
     weight.CopyFrom(onnx.numpy_helper.from_array(values, weight.name))
     with pytest.raises(PareflowError, match="differs from PyTorch"):
-        check_against_pytorch(damaged.SerializeToString(), model)
+        require_match(
+            damaged,
+            lambda arrays: [model.module(torch.tensor(arrays[0])).detach().numpy()],
+            [[model.example().numpy()]],
+            subject="it",
+            framework="PyTorch",
+        )
 
 
 def test_an_export_that_fails_the_check_is_not_written(tmp_path):

@@ -34,14 +34,14 @@ def test_a_users_package_is_followed_without_being_run(tmp_path):
     assert {str(file.relative_to(tmp_path)) for file in found.files.values()} == files.keys() - {
         "zoo/unused.py"
     }
-    assert found.libraries == {"opencv-python-headless": metadata.version("opencv-python-headless")}
+    assert found.libraries == {"cv2": metadata.version("opencv-python-headless")}
 
 
 @pytest.mark.parametrize(
     ("step", "libraries"),
     [
-        ("data", {"opencv-python-headless"}),
-        ("export", {"torch", "onnxscript", "onnx-ir", "timm"}),
+        ("data", {"cv2"}),
+        ("export", {"torch", "onnxscript", "onnx_ir", "timm"}),
         ("latency", {"torch", "onnxruntime"}),
     ],
 )
@@ -49,14 +49,22 @@ def test_the_libraries_that_shape_an_output_are_inputs(step, libraries):
     assert libraries <= imports_of(SCRIPTS / f"{step}.py").libraries.keys()
 
 
+@pytest.mark.parametrize("step", ["model", "prune", "export", "calibrate", "quantize"])
+def test_what_only_some_hosts_have_is_no_input_of_a_portable_step(step):
+    libraries = imports_of(SCRIPTS / f"{step}.py").libraries
+    assert not {"cuda", "pycuda", "tensorrt", "tensorrt_rtx", "fastai", "keras"} & libraries.keys()
+    assert "keras" in imports_of(SCRIPTS / f"{step}.py", ["keras"]).libraries
+
+
 def test_the_library_knows_nothing_of_the_pipeline():
-    for file in (CHECKOUT / "src/pareflow").glob("*/*.py"):
-        if file.parent.name != "flow":
+    for file in (CHECKOUT / "src/pareflow").glob("*/**/*.py"):
+        if file.parent.name not in ("cli", "flow", "params"):
             assert not {"pareflow.flow", "pareflow.params"} & imports_of(file).files.keys(), file
 
 
 def test_steps_and_verbs_without_a_pytorch_model_do_not_import_torch():
     modules = "cli flow.schedule images.datasets measure.onnx_files report.page report.terminal"
+    modules += " engines.folders engines.doctor engines.self_test models.imported"
     imports = "".join(f"import pareflow.{module}; " for module in modules.split())
     script = f"{imports}import sys; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script]) == b"False\n"

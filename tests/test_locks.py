@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pareflow.flow.locks import host_lock
+from pareflow.locks import host_lock
 
 
 @pytest.fixture(autouse=True)

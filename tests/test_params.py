@@ -6,7 +6,10 @@ import pytest
 
 from pareflow.errors import PareflowError
 from pareflow.flow.settings import parse_section, read_settings
-from pareflow.params import Params, PreprocessingParams, VariantParams, locate
+from pareflow.params import Params
+from pareflow.params.inputs import PreprocessingParams
+from pareflow.params.pruning import VariantParams
+from pareflow.params.values import locate
 from pareflow.prune.finetune import Finetuning
 from pareflow.prune.variant import Variant
 
@@ -34,6 +37,7 @@ def test_the_shipped_values_are_the_defaults():
         "model": {"source": shipped.model.source},
         "prune": {"variants": shipped.prune.variants},
         "quantize": {"variants": shipped.quantize.variants},
+        "engine": {"variants": shipped.engine.variants},
         "partition": {"variants": shipped.partition.variants, "plans": shipped.partition.plans},
     }
     assert Params.model_validate(required) == shipped
@@ -78,7 +82,7 @@ def test_the_shipped_values_are_the_defaults():
         ("half:", "original:", "'original' means the unpruned model"),
         ("half:", "Dense:", "differ only in case"),
         ("half:", "dense:", 'duplicate key "dense"'),
-        ("  seed: 0", "\tseed: 0", "params.yaml, line 15"),
+        ("  seed: 0", "\tseed: 0", "params.yaml, line 16"),
     ],
 )  # fmt: skip
 def test_a_mistake_is_one_line_with_the_key_and_the_nearest_choice(edited, old, new, message):

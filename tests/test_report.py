@@ -27,7 +27,17 @@ def results(names, source="photos", host="desk", unreadable=(), records=None):
     estimate = Estimate(50, 40, 60)
     timings = [Timing(name, "torch", "fp32", "cpu", 1, 1, [[1.0], [2.0]]) for name in names]
     rows = [
-        Row(timing, estimate, Score(estimate, estimate), None, estimate, Cost(1, 1), "file", 1)
+        Row(
+            timing,
+            timings[0],
+            estimate,
+            Score(estimate, estimate),
+            None,
+            estimate,
+            Cost(1, 1),
+            "file",
+            1,
+        )
         for timing in timings
     ]
     return Results(
@@ -126,7 +136,7 @@ def test_the_page_says_when_int8_is_no_gain_and_why(tmp_path, int8_ms, flags, ta
     shown = replace(
         results(["dense"]),
         timings=Timings(host, "dense", 0, timings),
-        quantizations={"dense": Quantization(1, 24, graph, graph, 0, [], {})},
+        quantizations={"dense": Quantization(1, 24, graph, graph, 0, [], {}, "")},
     )
     write_page(shown, tmp_path / "index.html")
     page = " ".join((tmp_path / "index.html").read_text().split())

@@ -12,8 +12,8 @@ import torch
 from pareflow.errors import PareflowError
 from pareflow.models.checkpoint import save_checkpoint
 from pareflow.models.export import export_onnx
-from pareflow.runtimes.catalogue import ModelFiles
-from pareflow.runtimes.pytorch import freeze
+from pareflow.runtimes.catalogue import float_versions
+from pareflow.runtimes.pytorch import TorchRunner, freeze
 
 RUNTIMES = ["torch", "onnxruntime"]
 
@@ -28,13 +28,13 @@ def files(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     save_checkpoint(model, folder)
     export_onnx(model, folder / "model.onnx")
-    return ModelFiles(folder, folder)
+    return {v.runtime: v for v in float_versions("dense", folder, folder, RUNTIMES, "cpu")}
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_results_match_the_model_and_outlive_later_calls(model, files, runtime):
     batches = [model.example(3), -model.example(3), model.example(1)]
-    with files.open(runtime, threads=1, device="cpu") as runner:
+    with files[runtime].open(threads=1, device="cpu") as runner:
         results = [runner.run([batch.numpy()])[0] for batch in batches]
         assert (runner.runtime, runner.device, runner.threads) == (runtime, "cpu", 1)
     for batch, scores in zip(batches, results, strict=True):
@@ -46,7 +46,7 @@ def test_a_gpu_that_is_not_there_is_an_error_not_the_cpu(files, runtime):
     if torch.cuda.is_available():
         pytest.skip("there is a GPU")
     with pytest.raises(PareflowError, match="GPU here"):
-        files.open(runtime, threads=1, device="cuda")
+        files[runtime].open(threads=1, device="cuda")
 
 
 def test_pytorch_runs_channels_last_with_batch_norm_folded():
@@ -57,8 +57,17 @@ def test_pytorch_runs_channels_last_with_batch_norm_folded():
     assert "batch_norm" not in str(frozen.graph)
 
 
+def test_pytorch_in_float16_takes_and_gives_float32(model, files):
+    batch = model.example(3)
+    with TorchRunner(files["torch"].file, threads=1, device="cpu", precision="fp16") as runner:
+        (scores,) = runner.run([batch.numpy()])
+        assert runner.prepare([batch.numpy()])().dtype == torch.float16
+    assert scores.dtype == np.float32
+    np.testing.assert_allclose(scores, model.module(batch).detach(), atol=1e-2)
+
+
 def test_onnx_runtime_computes_the_timed_call_into_one_buffer(model, files):
-    with files.open("onnxruntime", threads=1, device="cpu") as runner:
+    with files["onnxruntime"].open(threads=1, device="cpu") as runner:
         call = runner.prepare([model.example(4).numpy().copy()])
         (binding,) = call.args
         outputs = []
@@ -78,7 +87,7 @@ def test_every_pytorch_thread_flushes_denormals(files):
 import numpy, pathlib, torch
 from pareflow.runtimes.pytorch import TorchRunner
 denormals = torch.from_numpy(numpy.ones(1_000_000, numpy.int32).view(numpy.float32))
-TorchRunner(pathlib.Path({str(files.checkpoint)!r}), threads=2, device="cpu")
+TorchRunner(pathlib.Path({str(files["torch"].file)!r}), threads=2, device="cpu")
 print(int((denormals * 2).view(torch.int32).count_nonzero()), torch.get_num_threads())
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)

@@ -22,7 +22,7 @@ from pareflow.measure.training.layers import time_layers
 from pareflow.measure.training.memory import available_memory, peak_allocation
 from pareflow.measure.training.results import Protocol, TrainingResults
 from pareflow.measure.training.step import TrainingStep
-from pareflow.params import TrainingParams
+from pareflow.params.measuring import TrainingParams
 from pareflow.report.training import write_training_files
 
 SHORT = Protocol([1], profiles=2, runs=3, warmups=2, max_seconds=None, native=False)

@@ -5,11 +5,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pareflow.engines.convert import onnx2trt
     from pareflow.measure.stopwatch import Stopwatch
+    from pareflow.models.from_fastai import fastai2onnx
+    from pareflow.models.from_keras import keras2onnx
+    from pareflow.models.from_torch import torch2onnx
     from pareflow.partition.chain import PartitionedModel
     from pareflow.quantize.calibration import Calibration
+    from pareflow.runtimes.tensorrt.inference import InferenceTRT
 
-__all__ = ["Calibration", "PartitionedModel", "Stopwatch"]
+__all__ = [
+    "Calibration",
+    "InferenceTRT",
+    "PartitionedModel",
+    "Stopwatch",
+    "fastai2onnx",
+    "keras2onnx",
+    "onnx2trt",
+    "torch2onnx",
+]
 
 # Both report usage to their makers unless told otherwise before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -18,8 +32,13 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # Imported on first use: every step imports this file, and must not come to depend on these.
 _HOMES = {
     "Calibration": "pareflow.quantize.calibration",
+    "InferenceTRT": "pareflow.runtimes.tensorrt.inference",
     "PartitionedModel": "pareflow.partition.chain",
     "Stopwatch": "pareflow.measure.stopwatch",
+    "fastai2onnx": "pareflow.models.from_fastai",
+    "keras2onnx": "pareflow.models.from_keras",
+    "onnx2trt": "pareflow.engines.convert",
+    "torch2onnx": "pareflow.models.from_torch",
 }
 
 

@@ -1,4 +1,4 @@
-"""The one exception that users see, and the phrases that its messages share."""
+"""The exceptions that users see, and the phrases that their messages share."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class PareflowError(Exception):
     """A fault in the input or the environment. The message names the cause and the fix."""
+
+
+class UnavailableError(PareflowError):
+    """Nothing is wrong, but this cannot be done here. A step that meets one is skipped."""
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

@@ -8,13 +8,13 @@ from typing import TypeVar
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_INTERVAL = 10  # seconds
+INTERVAL = 10  # seconds
 
 
 def progress(items: Collection[T], doing: str) -> Iterator[T]:
     reported = time.monotonic()
     for done, item in enumerate(items):
-        if time.monotonic() - reported > _INTERVAL:
+        if time.monotonic() - reported > INTERVAL:
             logger.info("%s: %d of %d", doing, done, len(items))
             reported = time.monotonic()
         yield item

@@ -25,6 +25,18 @@ def test_pytorch_picks_the_gpu_and_waits_for_it(tmp_path):
     np.testing.assert_allclose(scores, model.module(model.example(3)).detach(), atol=1e-2)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_pytorch_replays_a_graph_on_each_new_input(tmp_path, precision):
+    model = networks.load("residual")
+    save_checkpoint(model, tmp_path)
+    batches = [model.example(3), -model.example(3), model.example(1), model.example(3)]
+    with TorchRunner(tmp_path, threads=1, precision=precision) as runner:
+        results = [runner.run([batch.numpy()])[0] for batch in batches]
+        assert runner.prepare([batches[0].numpy()])._graph is not None
+    for batch, scores in zip(batches, results, strict=True):
+        np.testing.assert_allclose(scores, model.module(batch).detach(), atol=2e-2)
+
+
 def test_onnx_runtime_picks_the_gpu(tmp_path):
     if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
         pytest.skip("needs onnxruntime-gpu")

@@ -7,10 +7,10 @@ import pytest
 import torch
 from workspaces import Workspace
 
-from pareflow.flow.locks import lock
 from pareflow.flow.workspace import create_workspace
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import preprocess
+from pareflow.locks import lock
 
 # Named like one of the workflow's scripts, which must not hide it.
 MODEL = """
@@ -39,6 +39,8 @@ prune:
     half: {ratio: 0.5, repair: none}
 quantize:
   {variants: [], method: mse, percentile: 99, tensorrt_version: 8601, target: portable, max_loss: 1}
+engine:
+  {variants: [], precisions: [fp16, int8], use_sparsity: false, workspace_mib: null, trtexec: null}
 partition: {variants: [], plans: {}, atol: 1.0e-6, rtol: 1.0e-3}
 measure: {runtimes: [onnxruntime, torch], device: cpu}
 latency: {batch_sizes: [1], threads: 1, seconds: 0.01}

@@ -110,7 +110,7 @@ def test_a_changed_calibration_photograph_leaves_unchanged_models_scores_alone(w
         ("src/pareflow/prune/surgery.py", {"prune@dense", "prune@half"}),
         ("src/pareflow/measure/accuracy.py", SCORING - {"report"}),
         ("src/pareflow/report/index.html.jinja", {"report"}),
-        ("src/pareflow/cli.py", set()),
+        ("src/pareflow/cli/models.py", set()),
     ],
 )
 def test_each_kind_of_input_is_watched(workspace, file, stale):

@@ -19,7 +19,7 @@ def test_each_plan_splits_each_variant_and_only_a_timed_one_is_bound_to_the_host
     assert (len(manifest["parts"]), manifest["verification"]["inputs"]) == (3, "4 photograph(s)")
     page = (workspace / "reports/index.html").read_text()
     assert page.count('class="part"') == 2 * (3 + 2)
-    assert "Skipped: it is only for *:resnet*, and the model is model:build" in page
+    assert "Skipped. It is only for *:resnet*, and the model is model:build" in page
 
     (workspace / "partitions/balanced.yaml").write_text("cuts: ['2']")
     assert workspace.build("dvc") == stages("balanced")

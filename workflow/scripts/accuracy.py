@@ -3,17 +3,17 @@
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.measure.accuracy import record_predictions
-from pareflow.runtimes.catalogue import ModelFiles
+from pareflow.runtimes.catalogue import float_versions
 
 
 def accuracy(step: Step) -> None:
+    params, folders = step.params.measure, (step.input("prune"), step.input("export"))
     record_predictions(
-        ModelFiles(step.input("prune"), step.input("export")),
+        float_versions(step.variant, *folders, params.runtimes, params.device),
         Crops.load(step.input("data") / "evaluation"),
         step.output,
-        runtimes=step.params.measure.runtimes,
         threads=step.threads,
-        device=step.params.measure.device,
+        device=params.device,
     )
 
 

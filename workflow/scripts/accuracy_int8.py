@@ -3,18 +3,13 @@
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.measure.accuracy import record_predictions
-from pareflow.runtimes.catalogue import Int8Files
+from pareflow.runtimes.catalogue import int8_versions
 
 
 def accuracy_int8(step: Step) -> None:
-    record_predictions(
-        Int8Files(step.input("quantize")),
-        Crops.load(step.input("data") / "evaluation"),
-        step.output,
-        runtimes=[Int8Files.runtime],
-        threads=step.threads,
-        device="cpu",
-    )
+    versions = int8_versions(step.variant, step.input("quantize"))
+    photographs = Crops.load(step.input("data") / "evaluation")
+    record_predictions(versions, photographs, step.output, threads=step.threads)
 
 
 run_step(accuracy_int8)

@@ -1,13 +1,22 @@
 """Export one variant to ONNX, and check the result against PyTorch."""
 
+import shutil
+
 from pareflow.flow.step import Step, run_step
 from pareflow.models.card import ONNX
-from pareflow.models.checkpoint import load_checkpoint
-from pareflow.models.export import export_onnx
 
 
 def export(step: Step) -> None:
-    export_onnx(load_checkpoint(step.input("prune")), step.output / ONNX)
+    checkpoint = step.input("prune")
+    if step.params.prune.variants[step.variant].unchanged:
+        shutil.copyfile(step.input("original") / ONNX, step.output / ONNX)
+        return
+
+    # Only now, so that a copy does not wait for torch.
+    from pareflow.models.checkpoint import load_checkpoint
+    from pareflow.models.export import export_onnx
+
+    export_onnx(load_checkpoint(checkpoint), step.output / ONNX)
 
 
 run_step(export)

@@ -1,21 +1,27 @@
-"""Time all variants, interleaved, beside the unpruned model."""
+"""Time every version of every variant, interleaved, beside the unpruned model."""
 
 from pareflow.flow.step import Step, run_step
-from pareflow.measure.latency import TIMINGS, time_models
-from pareflow.params import ORIGINAL, baseline_of
-from pareflow.runtimes.catalogue import Int8Files, ModelFiles
+from pareflow.measure.latency import TIMINGS, time_versions
+from pareflow.models.card import Card
+from pareflow.params.pruning import ORIGINAL, baseline_of
+from pareflow.runtimes.catalogue import engine_versions, float_versions, int8_versions
 
 
 def latency(step: Step) -> None:
     params, checkpoints = step.params, step.inputs("prune")
-    models = {name: ModelFiles(checkpoints[name], f) for name, f in step.inputs("export").items()}
-    if (baseline := baseline_of(params.prune.variants)) not in models:
-        models = {ORIGINAL: ModelFiles(step.input("model"), step.input("original")), **models}
-    timings = time_models(
-        models,
-        {name: Int8Files(folder) for name, folder in step.inputs("quantize").items()},
-        baseline=baseline,
-        runtimes=params.measure.runtimes,
+    folders = {name: (checkpoints[name], export) for name, export in step.inputs("export").items()}
+    if (baseline := baseline_of(params.prune.variants)) not in folders:
+        folders = {ORIGINAL: (step.input("model"), step.input("original")), **folders}
+    versions = []
+    for name, pair in folders.items():
+        versions += float_versions(name, *pair, params.measure.runtimes, params.measure.device)
+    for maker, versions_in in {"quantize": int8_versions, "engine": engine_versions}.items():
+        for name, folder in step.inputs(maker).items():
+            versions += versions_in(name, folder)
+    timings = time_versions(
+        versions,
+        baseline,
+        Card.of_checkpoint(step.input("model")).preprocessing.shape,
         batch_sizes=params.latency.batch_sizes,
         threads=params.latency.threads,
         device=params.measure.device,

@@ -6,7 +6,7 @@ from pareflow.errors import PareflowError
 from pareflow.flow.step import Skip, Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.models.card import ONNX, Card
-from pareflow.params import locate
+from pareflow.params.values import locate
 from pareflow.partition.graph import Graph
 from pareflow.partition.plan import read_plan
 from pareflow.partition.samples import from_photographs
@@ -17,13 +17,14 @@ from pareflow.partition.verify import Tolerances
 def partition(step: Step) -> None:
     params = step.params.partition
     chosen, source = params.plans[step.variant], Card.of_checkpoint(step.input("model")).source
-    if not params.variants:
-        raise Skip("partition.variants is empty")
+    exports = step.inputs("export")
+    if not (variants := [name for name in params.variants if name in exports]):
+        raise Skip("partition.variants names no model that was built.")
     if not fnmatchcase(source, chosen.only_for):
-        raise Skip(f"it is only for {chosen.only_for}, and the model is {source}")
+        raise Skip(f"It is only for {chosen.only_for}, and the model is {source}.")
     plan, crops = read_plan(locate(chosen.file)), Crops.load(step.input("data") / "calibration")
-    for variant in params.variants:
-        graph = Graph(step.inputs("export")[variant] / ONNX)
+    for variant in variants:
+        graph = Graph(exports[variant] / ONNX)
         (folder := step.output / variant).mkdir()
         samples = from_photographs(crops.batches(1), graph)
         try:

@@ -8,9 +8,10 @@ from pareflow.models.card import ONNX
 
 def partition_latency(step: Step) -> None:
     params, splits = step.params, step.input("partition")
-    for variant in params.partition.variants:
+    exports = step.inputs("export")
+    for variant in (name for name in params.partition.variants if name in exports):
         timings = time_parts(
-            step.inputs("export")[variant] / ONNX,
+            exports[variant] / ONNX,
             splits / variant,
             threads=params.latency.threads,
             seconds=params.latency.seconds / 2,

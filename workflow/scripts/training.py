@@ -1,13 +1,16 @@
 """Time a training step of every variant, with im2col convolutions and native ones."""
 
 from pareflow.flow.step import Skip, Step, run_step
-from pareflow.params import baseline_of
+from pareflow.models.card import why_no_module
+from pareflow.params.pruning import baseline_of
 
 
 def training(step: Step) -> None:
     params = step.params.training
     if not params.batch_sizes:
-        raise Skip("training.batch_sizes is empty")
+        raise Skip("training.batch_sizes is empty.")
+    if reason := why_no_module(step.input("model")):
+        raise Skip(reason)
 
     # Only now, so that a step that is turned off does not wait for torch.
     import torch

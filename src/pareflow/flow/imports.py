@@ -3,7 +3,7 @@
 import ast
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -20,15 +20,18 @@ _BOOKKEEPING = (
     "pareflow.flow.probe",
     *("dvc", "joblib", "platformdirs", "pooch", "pydantic", "pydantic_core", "rich", "ruamel"),
 )
+# Hosts differ in these, and a portable step must not rerun for that. The host's fingerprint has
+# those for the GPU, and a framework counts where `model.source` needs it.
+_OPTIONAL = ("cuda", "pycuda", "fastai", "keras")
 
 
 @dataclass
 class Imports:
     files: dict[str, Path] = field(default_factory=dict)  # by module name
-    libraries: dict[str, str] = field(default_factory=dict)  # versions, by distribution
+    libraries: dict[str, str] = field(default_factory=dict)  # versions, by top-level module
 
 
-def imports_of(script: Path, user_modules: Iterable[str] = ()) -> Imports:
+def imports_of(script: Path, user_modules: Collection[str] = ()) -> Imports:
     """Follow every import, inside functions too, through pareflow and the user's own code.
 
     An installed library is not entered: its version stands for it.
@@ -40,11 +43,14 @@ def imports_of(script: Path, user_modules: Iterable[str] = ()) -> Imports:
         top = name.partition(".")[0]
         if name in seen or top in sys.stdlib_module_names or _is_bookkeeping(name):
             continue
+        if top in _OPTIONAL and name not in user_modules:
+            continue
         seen.add(name)
         if name != top:
             pending.append(name.rpartition(".")[0])
         if top != "pareflow" and _is_installed(top):
-            found.libraries |= {library: _version(library) for library in _distributions()[top]}
+            # Not by distribution: onnxruntime and onnxruntime-gpu write the same portable files.
+            found.libraries[top] = " ".join(sorted(set(map(_version, _distributions()[top]))))
         elif (spec := _find(name)) and spec.origin and spec.has_location:
             file = found.files[name] = Path(spec.origin)
             if file.suffix == ".py":

@@ -24,7 +24,7 @@ from pareflow.measure.host import describe_host
 FINDINGS = ARTIFACTS / PROBE
 _FORMAT = Format("probe", 1)
 _ABSENT = "no.variants"  # a name that no variant can have
-_RUNS_USER_MODULES = "pareflow.models.sources"
+_BUILDS_THE_MODEL = "pareflow.models.sources"
 
 
 def run_probe() -> None:
@@ -120,7 +120,7 @@ def _step_fingerprint(stage: Stage, graph: Graph, digests: Digests) -> dict[str,
         raise PareflowError(f"Stage {stage.name} needs the script {script}.")
     sections = graph.settings.sections(stage.params)
     imports = imports_of(script)
-    if _RUNS_USER_MODULES in imports.files:
+    if _BUILDS_THE_MODEL in imports.files:
         imports = imports_of(script, graph.settings.params.model.user_modules())
     return {
         "code": {name: digests(file) for name, file in sorted(imports.files.items())},

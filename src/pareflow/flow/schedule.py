@@ -15,10 +15,10 @@ from pareflow.console import console
 from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_cache import commit_fresh_stages, restore_built_stages
 from pareflow.flow.graph import STATE, Graph, Stage
-from pareflow.flow.locks import lock
 from pareflow.flow.probe import probe
 from pareflow.flow.receipts import RECEIPT, stale_stages
 from pareflow.flow.upkeep import clear_away
+from pareflow.locks import lock
 
 _STAMPS = STATE / "fresh"
 _UNRECORDED = STATE / "unrecorded"  # exists from the start of a run until DVC has its results

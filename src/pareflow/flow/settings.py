@@ -13,7 +13,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from pareflow.errors import PareflowError, nearest
-from pareflow.params import Params, Section
+from pareflow.params import Params
+from pareflow.params.values import Section
 
 PARAMS_FILE = Path("params.yaml")
 S = TypeVar("S", bound=Section)

@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any, cast
 
 from pareflow.console import console
-from pareflow.errors import PareflowError, did_you_mean, some_of
+from pareflow.errors import PareflowError, UnavailableError, did_you_mean, some_of
 from pareflow.flow.digests import Digests
 from pareflow.flow.graph import ARTIFACTS, STATE, Graph, Stage
-from pareflow.flow.locks import host_lock, lock
 from pareflow.flow.probe import (
     make_user_modules_importable,
     require_current_findings,
@@ -24,12 +23,13 @@ from pareflow.flow.probe import (
 )
 from pareflow.flow.receipts import Receipt, Recipe, why_skipped, why_stale
 from pareflow.flow.settings import child
+from pareflow.locks import host_lock, lock
 from pareflow.params import Params
 
 logger = logging.getLogger(__name__)
 
 
-class Skip(Exception):  # noqa: N818 - not an error
+class Skip(UnavailableError):  # noqa: N818 - not an error
     """Raise in a step that cannot run here. The reason goes into its receipt."""
 
 
@@ -50,24 +50,27 @@ class Step:
         return int(allowance) if allowance.isdecimal() else None
 
     def inputs(self, step: str) -> dict[str, Path]:
-        """The folders of an earlier step that this stage depends on, by variant."""
+        """The folders of an earlier step that this stage depends on, by variant, if not skipped."""
+        return {name: f for name, f in self._folders(step).items() if not why_skipped(f)}
+
+    def skipped(self, step: str) -> dict[str, str]:
+        """The reasons for the others."""
+        return {name: why for name, f in self._folders(step).items() if (why := why_skipped(f))}
+
+    def input(self, step: str) -> Path:
+        """The one folder of an earlier step. If that step was skipped, so is this one."""
+        (folder,) = self._folders(step).values()
+        if reason := why_skipped(folder):
+            raise Skip(reason)
+        return folder
+
+    def _folders(self, step: str) -> dict[str, Path]:
         folders = {stage.variant: stage.output for stage in self._upstream if stage.step == step}
         if not folders and ARTIFACTS / step not in self._deps:  # a step may have no variants
             raise PareflowError(
                 f"The script reads from `{step}`. Add that to its deps in dvc.yaml."
             )
         return folders
-
-    def input(self, step: str) -> Path:
-        """The one folder of an earlier step. If that step was skipped, so is this one."""
-        (folder,) = self.inputs(step).values()
-        if reason := why_skipped(folder):
-            raise Skip(reason)
-        return folder
-
-    def why_skipped(self, folder: Path) -> str | None:
-        """For a step that goes on without one of its `inputs`."""
-        return why_skipped(folder)
 
 
 def run_step(work: Callable[[Step], None]) -> None:
@@ -106,7 +109,7 @@ def _build(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
         try:
             upstream = graph.upstream(stage)
             work(Step(stage.variant, params, draft, state, digests, upstream, stage.deps))
-        except Skip as skip:
+        except UnavailableError as skip:
             status, reason = "skipped", str(skip)
         _require_same_recipe(stage, recipe, digests)
         require_current_findings(stage, graph, digests)

@@ -20,6 +20,7 @@ class Preprocessing:
     channels: Literal["rgb", "bgr", "grey"] = "rgb"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # in the order of `channels`
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    channels_last: bool = False  # as Keras has it
 
     def __post_init__(self) -> None:
         resized = _pair(self.resize)
@@ -28,16 +29,20 @@ class Preprocessing:
                 f"Preprocessing: crop {list(self.crop)} does not fit in resize {self.resize}. "
                 f"Set resize to at least {max(self.crop)}."
             )
-        if not {len(self.mean), len(self.std)} <= {1, self.shape[0]}:
+        if not {len(self.mean), len(self.std)} <= {1, self.depth}:
             raise PareflowError(
                 f"Preprocessing: with channels: {self.channels}, set mean and std to "
-                f"{self.shape[0]} value(s) each."
+                f"{self.depth} value(s) each."
             )
 
     @property
+    def depth(self) -> int:
+        return 1 if self.channels == "grey" else 3
+
+    @property
     def shape(self) -> tuple[int, int, int]:
-        """Channels, height and width of the model's input."""
-        return (1 if self.channels == "grey" else 3, *self.crop)
+        """Of the model's input, for one photograph."""
+        return (*self.crop, self.depth) if self.channels_last else (self.depth, *self.crop)
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """A copy with values from JSON or YAML. What is not given follows what is."""

@@ -18,7 +18,7 @@ _BAND = 32
 
 
 def preprocess(photograph: Pixels, preprocessing: Preprocessing) -> NDArray[np.float32]:
-    """The model's input for one photograph: channels × height × width."""
+    """The model's input for one photograph, of `preprocessing.shape`."""
     return normalise(resize_and_crop(photograph, preprocessing), preprocessing)
 
 
@@ -53,7 +53,8 @@ def normalise(crop: Pixels, preprocessing: Preprocessing) -> NDArray[np.float32]
     mean = np.array(preprocessing.mean, np.float32).reshape(-1, 1, 1)
     std = np.array(preprocessing.std, np.float32).reshape(-1, 1, 1)
     scaled = np.ascontiguousarray(planes, np.float32) / 255
-    return np.asarray((scaled - mean) / std, np.float32)
+    image = (scaled - mean) / std
+    return np.ascontiguousarray(np.moveaxis(image, 0, -1) if preprocessing.channels_last else image)
 
 
 def _resample_rows(

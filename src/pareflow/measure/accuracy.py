@@ -1,6 +1,7 @@
 """What a model predicts for each evaluation photograph. Scores are worked out from this later."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from pareflow.formats import Format
 from pareflow.images.crops import Crops
 from pareflow.measure.host import usable_cores
-from pareflow.runtimes.catalogue import Int8Files, ModelFiles
+from pareflow.runtimes.catalogue import Version
 from pareflow.runtimes.runner import Device, Runner
 
 Ranking = NDArray[np.int64]  # photographs × the five likeliest classes, best first
@@ -31,22 +32,24 @@ def rank_classes(runner: Runner, photographs: Crops) -> Ranking:
 
 
 def record_predictions(
-    model: ModelFiles | Int8Files,
+    versions: Iterable[Version],
     photographs: Crops,
     folder: Path,
     *,
-    runtimes: Iterable[str],
     threads: int | None,
-    device: Device,
+    device: Device = "auto",
 ) -> None:
-    rankings = {}
-    for runtime in runtimes:
-        with model.open(runtime, threads=threads or usable_cores(), device=device) as runner:
-            rankings[runtime] = rank_classes(runner, photographs).tolist()
-    _FORMAT.write(folder / _FILE, {"rankings": rankings}, indent=None)
+    entries = []
+    for version in versions:
+        with version.open(threads=threads or usable_cores(), device=device) as runner:
+            ranking = rank_classes(runner, photographs).tolist()
+        entries.append(asdict(version) | {"file": version.file.as_posix(), "ranking": ranking})
+    _FORMAT.write(folder / _FILE, {"versions": entries}, indent=None)
 
 
-def load_predictions(folder: Path) -> dict[str, Ranking]:
-    """By runtime."""
-    rankings = _FORMAT.read(folder / _FILE)["rankings"]
-    return {runtime: np.array(ranking) for runtime, ranking in rankings.items()}
+def load_predictions(folder: Path) -> dict[Version, Ranking]:
+    predictions = {}
+    for entry in _FORMAT.read(folder / _FILE)["versions"]:
+        file, ranking = Path(entry.pop("file")), np.array(entry.pop("ranking"))
+        predictions[Version(file=file, **entry)] = ranking
+    return predictions

@@ -16,7 +16,10 @@ import joblib
 
 # The features that decide which kernels run. Other flags come and go with the kernel's version.
 _VECTOR_FLAG = re.compile(r"s?sse|avx|amx|fma|f16c|asimd|sve|i8mm|bf16")
-_LIBRARIES = ("torch", "onnxruntime", "onnxruntime-gpu", "numpy")
+_LIBRARIES = (
+    *("torch", "onnxruntime", "onnxruntime-gpu", "numpy", "pycuda"),
+    *("tensorrt", "tensorrt-cu12", "tensorrt-cu13", "tensorrt-rtx-cu12", "tensorrt-rtx-cu13"),
+)
 
 
 @dataclass(frozen=True)

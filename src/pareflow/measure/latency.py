@@ -1,9 +1,10 @@
 """Latency: measuring it for a set of models, and the raw samples with their host."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,8 +14,7 @@ from pareflow.formats import Format
 from pareflow.measure.host import Host, describe_host, usable_cores
 from pareflow.measure.interleave import time_interleaved
 from pareflow.measure.stopwatch import Stopwatch
-from pareflow.models.card import Card
-from pareflow.runtimes.catalogue import Int8Files, ModelFiles
+from pareflow.runtimes.catalogue import Version
 from pareflow.runtimes.runner import Arrays, Device, Runner
 
 logger = logging.getLogger(__name__)
@@ -39,11 +39,16 @@ class Timing:
     threads: int
     batch: int
     samples_ms: list[list[float]]  # rounds × calls
+    with_transfers_ms: list[list[float]] | None = None  # on a GPU: from array to array
 
     @property
     def label(self) -> str:
         """Tells a variant's precisions apart. No variant's name holds a colon."""
         return self.name if self.precision == "fp32" else f"{self.name}:{self.precision}"
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.name, self.runtime, self.precision
 
     def percentile(self, rank: float) -> float:
         return float(np.percentile(self.samples_ms, rank))
@@ -70,9 +75,12 @@ class Timings:
     timings: list[Timing]
 
     def baseline_of(self, timing: Timing) -> Timing:
-        """The first of that name, which in a pipeline is the float one."""
-        key = (self.baseline, timing.runtime, timing.batch)
-        return next(t for t in self.timings if (t.name, t.runtime, t.batch) == key)
+        """The first of that name, which is the float one: in the same runtime if it ran there."""
+        named = [t for t in self.timings if (t.name, t.batch) == (self.baseline, timing.batch)]
+        alike = [
+            t for t in named if (t.runtime, t.precision) == (timing.runtime, named[0].precision)
+        ]
+        return (alike or named)[0]
 
     def save(self, file: Path) -> None:
         _FORMAT.write(file, asdict(self), indent=None)
@@ -86,7 +94,11 @@ class Timings:
 
 def measure_latency(candidates: Sequence[Candidate], baseline: str, seconds: float) -> Timings:
     calls = [runner.prepare(inputs) for _, runner, inputs in candidates]
-    logger.info("timing for %g s per case; cases: %d", seconds, len(candidates))
+    on_gpu = [index for index, each in enumerate(candidates) if each.runner.device == "cuda"]
+    calls += [partial(candidates[index].runner.run, candidates[index].inputs) for index in on_gpu]
+    logger.info("timing for %g s per case; cases: %d", seconds, len(calls))
+    samples = [(each * 1000).round(6).tolist() for each in time_interleaved(calls, seconds)]
+    with_transfers = dict(zip(on_gpu, samples[len(candidates) :], strict=True))
     timings = [
         Timing(
             name=name,
@@ -95,11 +107,10 @@ def measure_latency(candidates: Sequence[Candidate], baseline: str, seconds: flo
             device=runner.device,
             threads=runner.threads,
             batch=batch_size(inputs),
-            samples_ms=(samples * 1000).round(6).tolist(),
+            samples_ms=samples[index],
+            with_transfers_ms=with_transfers.get(index),
         )
-        for (name, runner, inputs), samples in zip(
-            candidates, time_interleaved(calls, seconds), strict=True
-        )
+        for index, (name, runner, inputs) in enumerate(candidates)
     ]
     return Timings(describe_host(), baseline, Stopwatch().overhead * 1000, timings)
 
@@ -108,29 +119,24 @@ def batch_size(inputs: Arrays) -> int:
     return len(inputs[0]) if inputs and inputs[0].ndim else 1
 
 
-def time_models(
-    models: Mapping[str, ModelFiles],
-    quantized: Mapping[str, Int8Files],
+def time_versions(
+    versions: Sequence[Version],
     baseline: str,
+    shape: Sequence[int],
     *,
-    runtimes: Sequence[str],
     batch_sizes: Sequence[int],
     threads: int | None,
     device: Device,
     seconds: float,
 ) -> Timings:
-    """Time every model in every runtime at every batch size, on the same seeded inputs."""
-    shape = Card.of_checkpoint(models[baseline].checkpoint).preprocessing.shape
+    """Time each at every batch size, on the same seeded inputs of `shape`."""
     random, threads = np.random.default_rng(0), threads or usable_cores()
     inputs = {size: [random.standard_normal((size, *shape), np.float32)] for size in batch_sizes}
+    runtimes = list(dict.fromkeys(version.runtime for version in versions))
     with ExitStack() as opened:
-        candidates = []
-        for runtime in runtimes:
-            entries: list[tuple[str, ModelFiles | Int8Files]] = [*models.items()]
-            entries += [entry for entry in quantized.items() if entry[1].runtime == runtime]
-            runners = [
-                (name, opened.enter_context(files.open(runtime, threads=threads, device=device)))
-                for name, files in entries
-            ]
-            candidates += [Candidate(*runner, inputs[n]) for n in batch_sizes for runner in runners]
+        runners = [
+            (version.variant, opened.enter_context(version.open(threads=threads, device=device)))
+            for version in sorted(versions, key=lambda version: runtimes.index(version.runtime))
+        ]
+        candidates = [Candidate(*runner, inputs[n]) for n in batch_sizes for runner in runners]
         return measure_latency(candidates, baseline, seconds)

@@ -1,5 +1,6 @@
 """What is known about a model apart from its weights. Reading it needs no torch."""
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,3 +46,16 @@ class Cost:
     @classmethod
     def of_checkpoint(cls, folder: Path) -> Self:
         return cls(**CHECKPOINT.read(folder / DESCRIPTION)["cost"])
+
+
+def why_no_module(checkpoint: Path) -> str | None:
+    """A model that came as a file is stored as an ONNX graph, which PyTorch cannot open."""
+    if not (checkpoint / ONNX).exists() or (checkpoint / TENSORS).exists():
+        return None
+    source = Card.of_checkpoint(checkpoint).source
+    return f"This needs a PyTorch module, and {source} is used as an ONNX graph."
+
+
+def copy_checkpoint(checkpoint: Path, folder: Path) -> None:
+    for name in (DESCRIPTION, ONNX if why_no_module(checkpoint) else TENSORS):
+        shutil.copyfile(checkpoint / name, folder / name)

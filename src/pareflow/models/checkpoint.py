@@ -15,9 +15,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
-from pareflow.errors import PareflowError, first_line, some_of
+from pareflow.errors import PareflowError, UnavailableError, first_line, some_of
 from pareflow.formats import Format
-from pareflow.models.card import CHECKPOINT, DESCRIPTION, TENSORS, Card
+from pareflow.models.card import CHECKPOINT, DESCRIPTION, TENSORS, Card, why_no_module
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored
 from pareflow.models.sources import open_source
@@ -41,6 +41,8 @@ def save_checkpoint(model: Classifier, folder: Path) -> None:
 
 
 def load_checkpoint(folder: Path) -> Classifier:
+    if reason := why_no_module(folder):
+        raise UnavailableError(reason)
     return rebuild_model(CHECKPOINT.read(folder / DESCRIPTION), read_tensors(folder), folder)
 
 

@@ -12,6 +12,7 @@ from pareflow.errors import PareflowError, first_line
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.card import Card
 from pareflow.models.classifier import Classifier, example_input
+from pareflow.models.imagenet import imagenet_names
 from pareflow.models.sources import Source, open_source
 from pareflow.models.weights import load_weights, read_weights, retrained_outputs, unwrap
 
@@ -37,9 +38,9 @@ def load_model(
     for parameter in module.parameters():  # channels-last weights would clutter the export
         parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
     chosen = builder.preprocessing(module).updated(preprocessing or {})
-    outputs = _count_outputs(module, chosen, source)
+    outputs = count_outputs(module, chosen, source)
     return Classifier(
-        module, Card(source, chosen, outputs, _imagenet_names(outputs), random_weights)
+        module, Card(source, chosen, outputs, imagenet_names(outputs), random_weights)
     )
 
 
@@ -64,7 +65,7 @@ def _differ(one: nn.Module, other: nn.Module) -> bool:
     return not all(map(torch.equal, one.parameters(), other.parameters()))
 
 
-def _count_outputs(module: nn.Module, preprocessing: Preprocessing, source: str) -> int:
+def count_outputs(module: nn.Module, preprocessing: Preprocessing, source: str) -> int:
     example = example_input(preprocessing, batch=2)
     try:
         with torch.no_grad():
@@ -86,14 +87,3 @@ def _count_outputs(module: nn.Module, preprocessing: Preprocessing, source: str)
             "two scores: torch.cat([torch.zeros_like(logit), logit], dim=1)."
         )
     return scores.shape[1]
-
-
-def _imagenet_names(outputs: int) -> tuple[str, ...]:
-    if outputs != 1000:
-        return ()
-    from timm.data.imagenet_info import ImageNetInfo
-
-    imagenet = ImageNetInfo()
-    return tuple(
-        f"{id_} {imagenet.label_name_to_description(id_)}" for id_ in imagenet.label_names()
-    )

@@ -10,12 +10,15 @@ from pareflow.formats import Format
 from pareflow.models.card import Card
 
 MODULE_PATH = "pkg.torch.onnx.name_scopes"  # the key of a node's metadata
-_KEY = "pareflow"
+PRODUCER = _KEY = "pareflow"
 _FORMAT = Format("card", 1)
 
 
-def card_metadata(card: Card) -> dict[str, str]:
-    return {_KEY: _FORMAT.dumps(asdict(card), indent=None)}
+def with_card(model: onnx.ModelProto, card: Card) -> onnx.ModelProto:
+    """Changes `model`."""
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, entries | {_KEY: _FORMAT.dumps(asdict(card), indent=None)})
+    return model
 
 
 def has_card(model: onnx.ModelProto) -> bool:

@@ -11,10 +11,9 @@ import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from onnxruntime import GraphOptimizationLevel, OrtValue
 
-from pareflow.errors import PareflowError
 from pareflow.models.graphs import read_onnx
+from pareflow.models.sessions import load_session, run_session
 from pareflow.partition.external import relocate
-from pareflow.runtimes.onnx_runtime import failure_reason
 
 Values = dict[str, Any]  # arrays, or lists of them, or of dictionaries; None for an empty optional
 
@@ -43,7 +42,7 @@ class Session:
         self._file = file
         if model:
             options.add_session_config_entry(_DATA_FOLDER, str(relocate(model, file)))
-        self.inner = self._open(model, options)
+        self.inner = load_session(model or file, options, file.name)
         self.types: dict[str, str] = {out.name: out.type for out in self.inner.get_outputs()}
         inputs = *self.inner.get_inputs(), *self.inner.get_overridable_initializers()
         self.takes = [value.name for value in inputs]
@@ -61,30 +60,15 @@ class Session:
                 cast = helper.make_node("Cast", [name], [f"{name}:wide"], to=TensorProto.FLOAT)
                 model.graph.node.append(cast)
                 model.graph.output.add(name=cast.output[0])
-            self.inner = self._open(model, options)
+            self.inner = load_session(model, options, file.name)
 
     def run(self, available: Mapping[str, Any]) -> Values:
         """Takes what it needs from `available`."""
         feeds = {name: _fed(available[name]) for name in self.takes if name in available}
         fetched = [f"{name}:wide" if name in self._narrow else name for name in self.types]
-        try:
-            values = dict(zip(self.types, self.inner.run(fetched, feeds), strict=True))
-        except Exception as error:  # its exceptions share no other base
-            raise PareflowError(
-                f"ONNX Runtime cannot run {self._file.name}: {failure_reason(error)}."
-            ) from error
+        results = run_session(self.inner, feeds, self._file.name, fetched)
+        values = dict(zip(self.types, results, strict=True))
         return values | {name: values[name].astype(dtype) for name, dtype in self._narrow.items()}
-
-    def _open(
-        self, model: ModelProto | None, options: onnxruntime.SessionOptions
-    ) -> onnxruntime.InferenceSession:
-        content = model.SerializeToString() if model else self._file
-        try:
-            return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        except Exception as error:
-            raise PareflowError(
-                f"ONNX Runtime cannot load {self._file.name}: {failure_reason(error)}."
-            ) from error
 
 
 def _fed(value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.models.graphs import read_onnx
+from pareflow.models.graphs import is_quantized, read_onnx
 from pareflow.partition.boundaries import rank_varies
 from pareflow.partition.causes import broken_fusion, random_nodes, seed
 from pareflow.partition.compare import Gap, gap_between
@@ -16,7 +16,6 @@ from pareflow.partition.graph import Graph
 from pareflow.partition.integrity import MismatchError, check_content, check_validity, check_wiring
 from pareflow.partition.manifest import Difference, Manifest, PartEntry, Status, Verification
 from pareflow.partition.session import Session, Values, exposing, options_for
-from pareflow.runtimes.onnx_runtime import is_quantized
 
 _REDUCED_RTOL = 0.1  # for float16 and int8, where a cut can move a value by a whole step
 

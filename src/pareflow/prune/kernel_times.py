@@ -12,8 +12,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from pareflow.models.sessions import session_options
 from pareflow.prune.space import LayerCost, Plan, Product, Space
-from pareflow.runtimes.onnx_runtime import session_options
 
 _RUNS = 15
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
-from pareflow.models.graphs import reads
-from pareflow.quantize.feed import Array, Feed
-from pareflow.quantize.graphs import open_session, rebuilt
+from pareflow.models.feed import Array, Feed
+from pareflow.models.graphs import reads, rebuilt
+from pareflow.models.sessions import open_session
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import Layer, find_layers
 from pareflow.quantize.placement import Placer

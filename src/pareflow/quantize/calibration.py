@@ -15,10 +15,11 @@ from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import preprocess
 from pareflow.measure.host import usable_cores
+from pareflow.models.feed import Array, Feed
+from pareflow.models.graphs import rebuilt
+from pareflow.models.sessions import open_session
 from pareflow.progress import progress
 from pareflow.quantize.cache import Cache, Origin
-from pareflow.quantize.feed import Array, Feed
-from pareflow.quantize.graphs import open_session, rebuilt
 from pareflow.quantize.histogram import Histogram, Method
 from pareflow.quantize.photographs import Inputs
 from pareflow.quantize.source import Source
@@ -124,7 +125,7 @@ class Calibration:
                 return self._with_version(cache)
         if not self.files:
             raise PareflowError(f"There is no {self.cache_file}, and no file to calibrate on.")
-        cache = calibrate(source, self._inputs(source), self._ranging, usable_cores())
+        cache = calibrate(source, self.inputs(source), self._ranging, usable_cores())
         self.cache_file.parent.mkdir(parents=True, exist_ok=True)
         cache.write(self.cache_file)
         return cache
@@ -138,12 +139,12 @@ class Calibration:
 
     def _made(self, origin: Origin, source: Source) -> bool:
         digest = hashlib.sha256()
-        for image in self._inputs(source):
+        for image in self.inputs(source):
             digest.update(image.tobytes())
         same_method = (origin.method, origin.percentile) == self._ranging.description
         return same_method and origin.inputs_sha256 == digest.hexdigest()
 
-    def _inputs(self, source: Source) -> Inputs:
+    def inputs(self, source: Source) -> Inputs:
         chosen = self.preprocessor or (source.card.preprocessing if source.card else None)
         if chosen is None:
             raise PareflowError(f"pareflow did not export {source.file}, so give a preprocessor.")

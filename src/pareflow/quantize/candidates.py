@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from onnx import ModelProto
 
+from pareflow.models.feed import Array
 from pareflow.quantize.balance import balance
 from pareflow.quantize.correction import round_and_correct
-from pareflow.quantize.feed import Array
 from pareflow.quantize.feedback import measure_feedback
 from pareflow.quantize.graphs import EXTENDED, optimised
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import find_layers
 from pareflow.quantize.photographs import Inputs
 from pareflow.quantize.placement import Placer
-from pareflow.quantize.qdq import integers_of, with_qdq
-from pareflow.quantize.rounding import Target
+from pareflow.quantize.qdq import Rounded, integers_of, with_qdq
+from pareflow.quantize.rounding import Target, grid_for, round_weights
 
 _INTEGER_KERNELS = ("QLinearConv", "QGemm", "QLinearMatMul", "MatMulIntegerToFloat")
 _PHOTOGRAPHS = 64  # for each of the statistics that the cache does not hold
@@ -69,6 +69,16 @@ class Candidates:
         place = placer.for_tensorrt if self.target == "tensorrt" else placer.for_onnx_runtime
         rounded = {name: self.corrected[name].rounded for name in layers}
         return with_qdq(self.prepared.model, rounded, place(rounded), placer.ranges, self.target)
+
+
+def plainly_rounded(model: ModelProto, ranges: Mapping[str, Range]) -> ModelProto:
+    """For TensorRT, with no photographs: every layer, and each weight to its nearest step."""
+    placer, layers = Placer(model, ranges), {}
+    for layer in find_layers(model):
+        if span := placer.ranges.get(layer.input):
+            weights = round_weights(layer, grid_for(span, "tensorrt").scale, "tensorrt", None)
+            layers[layer.name] = Rounded(layer, weights, layer.bias())
+    return with_qdq(model, layers, placer.for_tensorrt(layers), placer.ranges, "tensorrt")
 
 
 class Fusion(NamedTuple):

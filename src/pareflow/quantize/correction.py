@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from onnx import ModelProto
 
-from pareflow.quantize.feed import Array, Feed
-from pareflow.quantize.graphs import open_session, rebuilt
+from pareflow.models.feed import Array, Feed
+from pareflow.models.graphs import rebuilt
+from pareflow.models.sessions import open_session
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import Layer
 from pareflow.quantize.qdq import Rounded, Writer

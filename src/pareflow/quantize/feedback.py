@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from onnx import ModelProto
 
-from pareflow.models.graphs import attribute
-from pareflow.quantize.feed import Array, Feed
-from pareflow.quantize.graphs import open_session, rebuilt
+from pareflow.models.feed import Array, Feed
+from pareflow.models.graphs import attribute, rebuilt
+from pareflow.models.sessions import open_session
 from pareflow.quantize.layers import Layer
 
 _MAX_DEPTH = 1200  # of a filter; a longer one would need more photographs and memory than it repays

@@ -55,7 +55,7 @@ def guard(prepared: Prepared, target: Target, judge: Judge, max_loss: float | No
     @cache
     def keeping(floats: frozenset[str]) -> Verdict:
         graph = candidates.graph([name for name in candidates.layers if name not in floats])
-        return judge(graph, simulated=candidates.simulated) if floats else verdict
+        return judge(graph, simulated=candidates.simulated)
 
     kept = fewest_to_keep(sensitivities, lambda floats: keeping(frozenset(floats)).loss, max_loss)
     layers = [name for name in candidates.layers if name not in kept]

@@ -7,10 +7,10 @@ import numpy as np
 from onnx import ModelProto
 
 from pareflow.errors import PareflowError
-from pareflow.models.graphs import reads
+from pareflow.models.feed import Array, Feed
+from pareflow.models.graphs import reads, rebuilt
 from pareflow.models.metadata import has_card
-from pareflow.quantize.feed import Array, Feed
-from pareflow.quantize.graphs import open_session, rebuilt
+from pareflow.models.sessions import open_session
 from pareflow.quantize.loss import Output, Verdict, compare
 from pareflow.quantize.photographs import Inputs
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import log_softmax, logsumexp, softmax
 
-from pareflow.quantize.feed import Array
+from pareflow.models.feed import Array
 
 _LEAST_CONFIDENCE = 0.75
 _FEWEST_VALUES = 8  # from which to tell a channel's variance

@@ -8,7 +8,7 @@ from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import normalise
-from pareflow.quantize.feed import Array
+from pareflow.models.feed import Array
 
 _MOST_SET_ASIDE = 256
 
@@ -32,15 +32,19 @@ class Inputs:
         count = min(count, len(self))
         return replace(self, numbers=[self.numbers[i * len(self) // count] for i in range(count)])
 
+    def divided(self) -> tuple[Self, Self]:
+        """Those to fit to, and every fourth, which the accuracy guard has to itself."""
+        if len(self) < 2:
+            raise PareflowError(
+                "int8 needs at least 2 calibration photographs, and is best with 256."
+            )
+        aside = self.numbers[1::4][:_MOST_SET_ASIDE]
+        rest = [number for number in self.numbers if number not in aside]
+        return replace(self, numbers=rest), replace(self, numbers=aside)
+
 
 def divide(crops: Crops) -> tuple[Inputs, Inputs]:
-    """Those to calibrate on, and every fourth, which the accuracy guard has to itself."""
-    if len(crops) < 2:
-        raise PareflowError("int8 needs at least 2 calibration photographs, and is best with 256.")
-
     def read(index: int) -> Array:
         return normalise(crops.pixels(index), crops.preprocessing)
 
-    aside = range(1, len(crops), 4)[:_MOST_SET_ASIDE]
-    rest = [index for index in range(len(crops)) if index not in aside]
-    return Inputs(read, rest, crops.preprocessing), Inputs(read, aside, crops.preprocessing)
+    return Inputs(read, range(len(crops)), crops.preprocessing).divided()

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from pareflow.quantize.graphs import rebuilt
+from pareflow.models.graphs import rebuilt
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import Layer
 from pareflow.quantize.placement import Placement

@@ -10,6 +10,7 @@ from pareflow.errors import PareflowError, some_of
 from pareflow.formats import sha256_of
 from pareflow.images.crops import Crops
 from pareflow.models.card import INT8_ONNX
+from pareflow.models.work import macs_by_node
 from pareflow.quantize.cache import Cache
 from pareflow.quantize.calibration import histograms
 from pareflow.quantize.candidates import Fusion, Prepared, fusion_of
@@ -26,7 +27,6 @@ from pareflow.quantize.record import (
     Quantization,
 )
 from pareflow.quantize.source import Source
-from pareflow.quantize.work import macs_by_node
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +78,7 @@ def quantize(
         fp16_loss=Judge(source.model, aside.at_most(32), threads)(half, simulated=False).loss,
         fp16_in_float32=[labels.get(name, name) for name in in_float32],
         files={f.name: sha256_of(f) for f in sorted(folder.iterdir()) if f.is_file()},
+        model_sha256=source.sha256,
     )
     if record.fp16_is_unfit:
         logger.warning(

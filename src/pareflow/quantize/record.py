@@ -56,6 +56,7 @@ class Quantization:
     fp16_loss: float
     fp16_in_float32: list[str]
     files: dict[str, str]  # the SHA-256 of each that was written with this record
+    model_sha256: str  # of the float model
 
     @property
     def fp16_is_unfit(self) -> bool:

@@ -6,20 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import onnx
 from onnx import GraphProto, ModelProto, numpy_helper, version_converter
 
 from pareflow.errors import PareflowError, first_line
 from pareflow.formats import sha256_of
 from pareflow.models.card import Card
-from pareflow.models.graphs import bytes_of, read_onnx, reads
+from pareflow.models.graphs import is_quantized, read_whole_onnx, reads, rebuilt
 from pareflow.models.metadata import card_in
-from pareflow.quantize.graphs import BASIC, optimised, rebuilt
-from pareflow.runtimes.onnx_runtime import is_quantized
+from pareflow.quantize.graphs import BASIC, optimised
 
 _OPSET = 13  # the first with a scale per channel
 _IR_VERSION = 7  # of that opset
-_MAX_BYTES = 2**31 - 1  # of a protobuf
 
 
 @dataclass(frozen=True)
@@ -32,22 +29,11 @@ class Source:
 
     @classmethod
     def load(cls, file: Path) -> Self:
-        model = _read(file)
+        model = read_whole_onnx(file)
         if is_quantized(model.graph):
             raise PareflowError(f"{file} is quantized already. Give the float model.")
         card, lineages = card_in(model, file), _lineages(model.graph)
         return cls(file, sha256_of(file), card, lineages, _simplified(model))
-
-
-def _read(file: Path) -> ModelProto:
-    model = read_onnx(file)
-    if sum(map(bytes_of, model.graph.initializer)) > _MAX_BYTES:
-        raise PareflowError(f"{file} has over 2 GB of weights, which is the limit here.")
-    try:
-        onnx.load_external_data_for_model(model, str(file.parent))
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise PareflowError(f"{file} is not a whole ONNX model: {first_line(error)}.") from error
-    return model
 
 
 def _lineages(graph: GraphProto) -> dict[str, str]:
@@ -67,11 +53,6 @@ def _hash(parts: Iterable[bytes]) -> str:
 
 
 def _simplified(model: ModelProto) -> ModelProto:
-    # Old exporters list weights as inputs too, which stops them from counting as constants.
-    weights = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in weights]
-    del model.graph.input[:]
-    model.graph.input.extend(inputs)
     model.ir_version = max(model.ir_version, _IR_VERSION)
     opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
     if opset < _OPSET:

@@ -12,9 +12,9 @@ from pareflow.images.preprocessing import Preprocessing
 from pareflow.measure.host import usable_cores
 from pareflow.models.card import INT8_ONNX
 from pareflow.models.delivery import delivering
+from pareflow.models.feed import Feed
 from pareflow.quantize.cache import CACHE, Cache, details_of
 from pareflow.quantize.calibration import Ranging, calibrate
-from pareflow.quantize.feed import Feed
 from pareflow.quantize.layers import find_layers
 from pareflow.quantize.photographs import divide
 from pareflow.quantize.quantizer import quantize

@@ -24,7 +24,7 @@ def summarise(variant: str, record: Quantization, timings: Timings) -> Int8Summa
         return {t.batch: t for t in timings.timings if (t.name, t.runtime, t.precision) == key}
 
     floats = timed("fp32")
-    gains = {n: speedup(floats[n].samples_ms, t.samples_ms) for n, t in timed("int8").items()}
+    gains = {n: speedup(t.samples_ms, timed("int8")[n].samples_ms) for n, t in floats.items()}
     on_gpu = any(timing.device == "cuda" for timing in floats.values())
     slow = any(gain.low <= 1 for gain in gains.values())
     return Int8Summary(

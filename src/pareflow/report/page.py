@@ -26,7 +26,7 @@ def write_page(results: Results, file: Path) -> None:
         batch: [row for row in results.rows if row.timing.batch == batch]
         for batch in dict.fromkeys(row.timing.batch for row in results.rows)
     }
-    shrunken = {name: r for name, r in results.records.items() if name != results.timings.baseline}
+    shrunken = {name: record for name, record in results.records.items() if record.layers}
     page = templates.get_template("index.html.jinja").render(
         card=results.card,
         evaluation=results.evaluation,
@@ -40,6 +40,8 @@ def write_page(results: Results, file: Path) -> None:
         curves={name: learning_curves(r) for name, r in shrunken.items() if r.epochs},
         int8={n: summarise(n, q, results.timings) for n, q in results.quantizations.items()},
         plans=results.plans,
+        absences=results.absences,
+        skipped=results.skipped,
         stable_spread=STABLE_SPREAD,
         **_training_section(results.training),
     )

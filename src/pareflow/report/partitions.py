@@ -18,14 +18,13 @@ class Split:
 
 @dataclass(frozen=True)
 class PlanResults:
-    skipped: str | None = None  # why
     splits: dict[str, Split] = field(default_factory=dict)  # by variant
 
     @classmethod
     def load(cls, parts: Path, timings: Path, variants: list[str]) -> Self:
         """Both folders hold a folder per variant."""
         splits = {}
-        for name in variants:
+        for name in (name for name in variants if (parts / name).exists()):
             whole, *each = (
                 t.percentile(50) for t in Timings.load(timings / name / TIMINGS).timings
             )

@@ -9,7 +9,7 @@ from pareflow.prune.record import Record
 from pareflow.report.drawing import drawing, plain_numbers, svg
 from pareflow.report.results import Row
 
-_MARKERS = "os^D"
+_MARKERS = "os^DvP*Xh<"
 
 
 def accuracy_against_latency(rows: Sequence[Row]) -> str:

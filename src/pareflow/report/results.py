@@ -1,10 +1,9 @@
 """Joining timings and predictions into one row per variant, runtime, precision and batch size."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +13,11 @@ from pareflow.measure.accuracy import NO_ANSWER, Ranking, load_predictions
 from pareflow.measure.latency import Timing, Timings
 from pareflow.measure.statistics import Estimate, paired_change, percentage, speedup
 from pareflow.measure.training.results import TrainingResults
-from pareflow.models.card import TENSORS, Card, Cost
+from pareflow.models.card import Card, Cost
 from pareflow.prune.record import Record
 from pareflow.quantize.record import Quantization
 from pareflow.report.partitions import PlanResults
-from pareflow.runtimes.catalogue import Int8Files, ModelFiles
+from pareflow.runtimes.absences import Absence
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class Score:
 @dataclass(frozen=True)
 class Row:
     timing: Timing
+    baseline: Timing  # of its speed-up
     speedup: Estimate
     top1: Score | None
     top5: Score | None
@@ -56,6 +56,12 @@ class Results:
     quantizations: Mapping[str, Quantization] = field(default_factory=dict)
     training: TrainingResults | None = None
     plans: Mapping[str, PlanResults] = field(default_factory=dict)
+    absences: Sequence[Absence] = ()
+    skipped: Mapping[str, str] = field(default_factory=dict)  # why, for steps that give no row
+
+    @property
+    def batch_sizes(self) -> list[int]:
+        return list(dict.fromkeys(row.timing.batch for row in self.rows))
 
     def headline(self) -> list[Row]:
         """A row per variant and precision, in the first runtime and at the first batch size."""
@@ -67,43 +73,33 @@ class Results:
         ]
 
 
-class Scored(NamedTuple):
-    files: ModelFiles | Int8Files
-    predictions: Path
-    checkpoint: Path  # of the float model
-
-
-def gather_results(
-    models: Mapping[tuple[str, str], Scored],
-    reference: Path,
+def gather_rows(
     timings: Timings,
-    evaluation: Crops,
-    records: Mapping[str, Record],
-    quantizations: Mapping[str, Quantization],
-    training: TrainingResults | None,
-    plans: Mapping[str, PlanResults],
-) -> Results:
-    """`models` is by variant and precision, and `reference` holds the original's predictions."""
-    original = load_predictions(reference)["torch"]
+    predictions: Sequence[Path],
+    checkpoints: Mapping[str, Path],
+    labels: list[int] | None,
+) -> list[Row]:
+    """The first of `predictions` is the original's. `checkpoints` is by variant."""
+    scored = [each for folder in predictions for each in load_predictions(folder).items()]
+    by_key, original = {version.key: (version, ranks) for version, ranks in scored}, scored[0][1]
     rows = []
     for timing in timings.timings:
-        model = models[timing.name, timing.precision]
-        ranking = load_predictions(model.predictions)[timing.runtime]
-        file = model.files.file(timing.runtime)
+        version, ranking = by_key[timing.key]
+        baseline = timings.baseline_of(timing)
         rows.append(
             Row(
                 timing=timing,
-                speedup=speedup(timings.baseline_of(timing).samples_ms, timing.samples_ms),
-                top1=score(ranking, original, evaluation.labels, top=1),
-                top5=score(ranking, original, evaluation.labels, top=5),
+                baseline=baseline,
+                speedup=speedup(baseline.samples_ms, timing.samples_ms),
+                top1=score(ranking, original, labels, top=1),
+                top5=score(ranking, original, labels, top=5),
                 agreement=agreement(ranking, original),
-                cost=Cost.of_checkpoint(model.checkpoint),
-                file=os.fspath(file),
-                size_bytes=(file / TENSORS if file.is_dir() else file).stat().st_size,
+                cost=Cost.of_checkpoint(checkpoints[timing.name]),
+                file=os.fspath(version.file),
+                size_bytes=version.size_bytes,
             )
         )
-    card = Card.of_checkpoint(models[timings.baseline, "fp32"].checkpoint)
-    return Results(card, evaluation, timings, rows, records, quantizations, training, plans)
+    return rows
 
 
 def score(ranking: Ranking, original: Ranking, labels: list[int] | None, top: int) -> Score | None:

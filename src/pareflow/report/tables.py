@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pareflow.report.results import Results, Row
 from pareflow.report.spreadsheet import with_interval, write_csv
 
@@ -11,7 +13,13 @@ MAX_METRICS = 16  # so that `dvc exp show` fits a terminal
 
 
 def write_results_csv(results: Results, file: Path) -> None:
-    write_csv(file, [_columns(row, results) for row in results.rows])
+    rows = [_columns(row, results) for row in results.rows]
+    for absence in results.absences:
+        named = {key: getattr(absence, key) for key in ("variant", "runtime", "precision")}
+        status = f"{absence.status}: {' '.join(absence.reason.split())}"
+        blank = dict.fromkeys(rows[0]) | named | {"status": status, "host": rows[0]["host"]}
+        rows += [blank | {"batch": batch} for batch in results.batch_sizes]
+    write_csv(file, rows)
 
 
 def write_frontier_csv(results: Results, file: Path) -> None:
@@ -58,7 +66,9 @@ def write_metrics(results: Results, file: Path) -> None:
 
 def _columns(row: Row, results: Results) -> dict[str, object]:
     timing = row.timing
-    int8 = results.quantizations[timing.name].onnxruntime if timing.precision == "int8" else None
+    record = results.quantizations.get(timing.name) if timing.precision == "int8" else None
+    int8 = getattr(record, timing.runtime, None)
+    transfers = timing.with_transfers_ms
     return {
         "variant": timing.name,
         "runtime": timing.runtime,
@@ -68,8 +78,10 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         "latency_ms": round(timing.percentile(50), 4),
         "p90_ms": round(timing.percentile(90), 4),
         "p99_ms": round(timing.percentile(99), 4),
+        "with_transfers_ms": round(float(np.median(transfers)), 4) if transfers else None,
         "throughput": round(timing.throughput, 2),
         **with_interval("speedup", row.speedup, digits=3),
+        "baseline": f"{row.baseline.label} in {row.baseline.runtime}",
         "stable": str(timing.stable).lower(),
         "samples": sum(map(len, timing.samples_ms)),
         **with_interval("top1", row.top1.value if row.top1 else None),

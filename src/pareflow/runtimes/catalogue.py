@@ -1,47 +1,69 @@
-"""Opening a model in the runtime that the user named."""
+"""The versions of a model that a folder holds, and opening each in its runtime."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
-from pareflow.models.card import INT8_ONNX, ONNX
+from pareflow.models.card import INT8_ONNX, ONNX, TENSORS, why_no_module
 from pareflow.runtimes.runner import Device, Runner
+from pareflow.runtimes.tensorrt.record import EngineRecord, engines_in
 
 
 @dataclass(frozen=True)
-class ModelFiles:
-    """One model, in the form that each runtime loads."""
+class Version:
+    """One variant in one runtime and precision."""
 
-    checkpoint: Path
-    export: Path  # the folder
+    variant: str
+    runtime: str
+    precision: str
+    file: Path
 
-    def file(self, runtime: str) -> Path:
-        return self.checkpoint if runtime == "torch" else self.export / ONNX
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.variant, self.runtime, self.precision
 
-    def open(self, runtime: str, *, threads: int, device: Device) -> Runner:
+    @property
+    def size_bytes(self) -> int:
+        return (self.file / TENSORS if self.runtime == "torch" else self.file).stat().st_size
+
+    def open(self, *, threads: int, device: Device) -> Runner:
         # Imported here, so that a step pays only for the runtimes that it uses.
-        if runtime == "torch":
+        if self.runtime == "torch":
             from pareflow.runtimes.pytorch import TorchRunner
 
-            return TorchRunner(self.file(runtime), threads=threads, device=device)
+            return TorchRunner(self.file, threads=threads, device=device, precision=self.precision)
+        if self.runtime == "tensorrt":
+            from pareflow.runtimes.tensorrt.inference import InferenceTRT
+
+            return InferenceTRT(self.file)
         from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
 
-        return OnnxRuntimeRunner(self.file(runtime), threads=threads, device=device)
-
-
-@dataclass(frozen=True)
-class Int8Files:
-    """A quantized model. It has one runtime, whose integer kernels are the CPU's."""
-
-    folder: Path
-    runtime: ClassVar[str] = "onnxruntime"
-
-    def file(self, runtime: str) -> Path:
-        return self.folder / INT8_ONNX
-
-    def open(self, runtime: str, *, threads: int, device: Device) -> Runner:
-        from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
-
-        runner = OnnxRuntimeRunner(self.file(runtime), threads=threads, device="cpu")
-        runner.precision = "int8"  # even if the guard kept every layer in float
+        device = "cpu" if self.precision == "int8" else device  # where the integer kernels are
+        runner = OnnxRuntimeRunner(self.file, threads=threads, device=device)
+        runner.precision = self.precision  # even if the guard kept every layer in float
         return runner
+
+
+def float_versions(
+    variant: str, checkpoint: Path, export: Path, runtimes: Iterable[str], device: Device
+) -> list[Version]:
+    """A model that is only an ONNX graph runs in ONNX Runtime, whichever were asked for."""
+    versions = []
+    for runtime in ["onnxruntime"] if why_no_module(checkpoint) else runtimes:
+        if runtime == "torch":
+            from pareflow.runtimes.pytorch import precisions_on
+
+            versions += [Version(variant, runtime, p, checkpoint) for p in precisions_on(device)]
+        else:
+            versions.append(Version(variant, runtime, "fp32", export / ONNX))
+    return versions
+
+
+def int8_versions(variant: str, folder: Path) -> list[Version]:
+    return [Version(variant, "onnxruntime", "int8", folder / INT8_ONNX)]
+
+
+def engine_versions(variant: str, folder: Path) -> list[Version]:
+    precisions = {EngineRecord.load(file).precision: file for file in engines_in(folder)}
+    in_order = [precision for precision in ("fp32", "fp16", "int8") if precision in precisions]
+    return [Version(variant, "tensorrt", each, precisions[each]) for each in in_order]

@@ -1,48 +1,32 @@
 """ONNX Runtime."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
 from pareflow.errors import PareflowError
+from pareflow.models.graphs import precision_of, read_onnx
+from pareflow.models.sessions import CPU, load_session, run_session, session_options
 from pareflow.runtimes.runner import Arrays, Device, Runner
 
-_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
-
-
-def session_options(threads: int) -> onnxruntime.SessionOptions:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    options.log_severity_level = 4  # errors reach the user as exceptions
-    return options
 
 
 class OnnxRuntimeRunner(Runner):
     runtime = "onnxruntime"
 
     def __init__(self, file: Path, *, threads: int, device: Device = "auto") -> None:
-        options = session_options(threads)
         use_cuda = device != "cpu" and _CUDA in onnxruntime.get_available_providers()
         if use_cuda:
             onnxruntime.preload_dlls()  # finds the CUDA libraries that came with torch
-        try:
-            self._session = onnxruntime.InferenceSession(
-                file, options, providers=[_CUDA, _CPU] if use_cuda else [_CPU]
-            )
-        except Exception as error:  # its exceptions share no other base
-            raise PareflowError(
-                f"ONNX Runtime cannot load {file}: {failure_reason(error)}."
-            ) from error
+        providers = [_CUDA, CPU] if use_cuda else [CPU]
+        self._session = load_session(file, session_options(threads), file, providers)
         self._session.disable_fallback()  # or a CUDA error would rerun on the CPU, unannounced
         # Asked of the session, which drops a provider that fails to start.
         self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
@@ -56,12 +40,8 @@ class OnnxRuntimeRunner(Runner):
         self.input_names = [declared.name for declared in self._session.get_inputs()]
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
-        try:
-            return list(self._session.run(None, dict(zip(self.input_names, inputs, strict=True))))
-        except Exception as error:
-            raise PareflowError(
-                f"ONNX Runtime cannot run {self._file}: {failure_reason(error)}."
-            ) from error
+        feeds = dict(zip(self.input_names, inputs, strict=True))
+        return run_session(self._session, feeds, self._file)
 
     def prepare(self, inputs: Arrays) -> Callable[[], object]:
         self.run(inputs)  # for its error message
@@ -103,22 +83,5 @@ class OnnxRuntimeRunner(Runner):
         return inputs
 
 
-def failure_reason(error: Exception) -> str:
-    """The message on one line, without its `[ONNXRuntimeError] : 2 : INVALID_ARGUMENT :`."""
-    return " ".join(re.sub(r"^\[\w+\] : \d+ : \w+ :", "", str(error)).split()).rstrip(".")
-
-
-def is_quantized(graph: onnx.GraphProto) -> bool:
-    return any(re.search("(?i)quantize|QLinear|Integer", node.op_type) for node in graph.node)
-
-
 def _precision(file: Path) -> str:
-    """The narrowest arithmetic in the graph."""
-    if file.suffix == ".ort":
-        return "unknown"
-    graph = onnx.load(file, format="protobuf", load_external_data=False).graph
-    if is_quantized(graph):
-        return "int8"
-    types = {tensor.data_type for tensor in graph.initializer}
-    types |= {value.type.tensor_type.elem_type for value in graph.input}
-    return "fp16" if onnx.TensorProto.FLOAT16 in types else "fp32"
+    return "unknown" if file.suffix == ".ort" else precision_of(read_onnx(file).graph)

@@ -1,17 +1,24 @@
 """PyTorch."""
 
+import logging
 import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pareflow.errors import PareflowError
+from pareflow.errors import PareflowError, first_line
 from pareflow.models.checkpoint import load_checkpoint
 from pareflow.runtimes.runner import Arrays, Device, Runner
+
+logger = logging.getLogger(__name__)
+
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
+_WARM_UPS = 3  # TorchScript and cuDNN choose their kernels in these, which a capture forbids
 
 
 def torch_device(device: Device) -> str:
@@ -20,54 +27,92 @@ def torch_device(device: Device) -> str:
     return "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
 
 
+def precisions_on(device: Device) -> list[str]:
+    """On a CPU, float16 is seldom faster."""
+    return ["fp32", "fp16"] if torch_device(device) == "cuda" else ["fp32"]
+
+
 class TorchRunner(Runner):
     """Sets torch's thread count and denormal handling, which belong to the whole process."""
 
     runtime = "torch"
 
-    def __init__(self, checkpoint: Path, *, threads: int, device: Device = "auto") -> None:
-        self.device, self.threads = torch_device(device), threads
+    def __init__(
+        self, checkpoint: Path, *, threads: int, device: Device = "auto", precision: str = "fp32"
+    ) -> None:
+        self.device, self.threads, self.precision = torch_device(device), threads, precision
         # Before any other work: worker threads inherit the flag only when they start.
         torch.set_flush_denormal(True)
         torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = True
 
         self._module = load_checkpoint(checkpoint).module.to(self.device)
-        self._frozen: dict[tuple[int, ...], tuple[Any, torch.memory_format]] = {}
+        self._passes: dict[tuple[int, ...], _Pass] = {}
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
-        return [self.prepare(inputs)().cpu().numpy()]
+        return [self.prepare(inputs)().cpu().numpy().astype(np.float32)]
 
     def prepare(self, inputs: Arrays) -> Callable[[], torch.Tensor]:
         (images,) = inputs
         batch = torch.tensor(images, device=self.device)
-        if images.shape not in self._frozen:  # a trace may have its batch size baked in
-            self._frozen[images.shape] = freeze(self._module, batch)
-        frozen, layout = self._frozen[images.shape]
-        batch, on_gpu = batch.contiguous(memory_format=layout), self.device == "cuda"
-
-        def call() -> torch.Tensor:
-            with torch.inference_mode():
-                scores: torch.Tensor = frozen(batch)
-            if on_gpu:
-                torch.cuda.synchronize()
-            return scores
-
-        return call
+        if images.shape not in self._passes:  # a trace may have its batch size baked in
+            self._passes[images.shape] = _Pass(self._module, batch, _DTYPES[self.precision])
+        self._passes[images.shape].batch.copy_(batch)
+        return self._passes[images.shape]
 
     def close(self) -> None:
-        del self._module, self._frozen
+        del self._module, self._passes
 
 
-def freeze(module: torch.nn.Module, batch: torch.Tensor) -> tuple[Any, torch.memory_format]:
+class _Pass:
+    """The forward pass for one shape, on `batch`. On a GPU it is the replay of a CUDA graph."""
+
+    def __init__(self, module: torch.nn.Module, example: torch.Tensor, dtype: torch.dtype) -> None:
+        self._frozen, layout = freeze(module, example, dtype)
+        self.batch = example.to(dtype, memory_format=layout, copy=True)
+        self._graph: torch.cuda.CUDAGraph | None = None
+        if self.batch.is_cuda:
+            self._capture()
+
+    def __call__(self) -> torch.Tensor:
+        if self._graph:
+            self._graph.replay()
+        else:
+            self._forward()
+        if self.batch.is_cuda:
+            torch.cuda.synchronize()
+        return self._scores
+
+    def _forward(self) -> None:
+        with torch.inference_mode():
+            self._scores: torch.Tensor = self._frozen(self.batch)
+
+    def _capture(self) -> None:
+        aside, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(aside):
+            for _ in range(_WARM_UPS):
+                self._forward()
+            try:
+                with torch.cuda.graph(graph, stream=aside):
+                    self._forward()
+                self._graph = graph
+            except RuntimeError as error:  # it waits for the GPU on its way
+                logger.warning("the model runs without a CUDA graph: %s", first_line(error))
+        torch.cuda.synchronize()
+
+
+def freeze(
+    module: torch.nn.Module, batch: torch.Tensor, dtype: torch.dtype = torch.float32
+) -> tuple[Any, torch.memory_format]:
     """Fold BatchNorm and constants, and take Python out of the forward pass.
 
     TorchScript is deprecated, but `torch.compile` needs a C++ compiler on every host.
     """
 
     def traced(layout: torch.memory_format) -> tuple[Any, torch.memory_format]:
-        laid_out = deepcopy(module).to(memory_format=layout)
-        example = batch.contiguous(memory_format=layout)
+        laid_out = deepcopy(module).to(dtype).to(memory_format=layout)
+        example = batch.to(dtype, memory_format=layout)
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             return torch.jit.freeze(torch.jit.trace(laid_out, example, check_trace=False)), layout
 

@@ -11,7 +11,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.runtimes.onnx_runtime import failure_reason
+from pareflow.models.sessions import failure_reason
 
 Array = NDArray[Any]
 
@@ -42,11 +42,13 @@ class Feed:
         return self.dimensions[0] or 1
 
     @property
+    def channels_last(self) -> bool:
+        return self.dimensions[3] in (1, 3) and self.dimensions[1] not in (1, 3)
+
+    @property
     def size(self) -> list[int | None]:
         """Height and width."""
-        first, last = self.dimensions[1], self.dimensions[3]
-        channels_last = last in (1, 3) and first not in (1, 3)
-        return self.dimensions[1:3] if channels_last else self.dimensions[2:]
+        return self.dimensions[1:3] if self.channels_last else self.dimensions[2:]
 
     def run(
         self,

@@ -1,0 +1,43 @@
+"""`pareflow VERB`: the pipeline's steps, one at a time and without a workspace.
+
+Each verb imports what it needs, so that `--help` and `time` do not wait for torch.
+"""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pareflow.cli.engines import doctor, engine
+from pareflow.cli.graphs import quantize, split
+from pareflow.cli.models import export, prune
+from pareflow.cli.results import time
+from pareflow.console import console
+
+logger = logging.getLogger(__name__)
+
+app = typer.Typer(
+    help="Shrink a vision model, time it, and see what that costs in accuracy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def init(folder: Annotated[Path, typer.Argument(file_okay=False)]) -> None:
+    """Make a workspace, ready for git, Snakemake and DVC."""
+    from pareflow.flow.workspace import create_workspace
+
+    create_workspace(folder)
+    logger.info("In %s, edit params.yaml and run: snakemake --cores 4 reports/", folder)
+
+
+for verb in (init, prune, export, quantize, split, engine, time, doctor):
+    app.command()(verb)
+
+
+def main() -> None:
+    with console("pareflow"):
+        app()

@@ -1,0 +1,67 @@
+"""`engine` and `doctor`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from pareflow.cli.options import Shapes, parse_shapes
+from pareflow.locks import host_lock
+
+GpuIndex = Annotated[int, Option(min=0, help="The GPU's number.")]
+
+
+def engine(
+    model: Annotated[Path, Argument(exists=True, dir_okay=False, help="An ONNX file.")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="A folder, which gets one per host; or NAME.engine.")
+    ],
+    dtype: Annotated[
+        list[str] | None,
+        Option(
+            help="fp32, fp16 or int8; may be repeated. By default int8 with --cache or for a "
+            "quantized model, and otherwise fp16."
+        ),
+    ] = None,
+    cache: Annotated[
+        Path | None, Option(exists=True, dir_okay=False, help="The model's calibration cache.")
+    ] = None,
+    batch: Annotated[
+        list[int] | None, Option(help="Choose kernels for it; may be repeated. By default 1 and 8.")
+    ] = None,
+    shape: Shapes = None,
+    sparsity: Annotated[bool, Option("--sparsity", help="Allow 2:4 sparse kernels.")] = False,
+    workspace_mib: Annotated[
+        int | None, Option(min=1, help="The most scratch memory. By default, all the GPU's.")
+    ] = None,
+    trtexec: Annotated[Path | None, Option(help="Build through this program.")] = None,
+    device: GpuIndex = 0,
+) -> None:
+    """Build TensorRT engines for this host, and check them against ONNX Runtime."""
+    from pareflow.engines.folders import engines_into
+    from pareflow.engines.settings import MIB, Settings
+
+    workspace = workspace_mib and workspace_mib * MIB
+    settings = Settings(batch, parse_shapes(shape), sparsity, workspace, trtexec, device)
+    with host_lock(exclusive=True):  # a build times kernels
+        engines_into(output, model, dtype, cache, settings)
+
+
+def doctor(
+    self_test: Annotated[
+        bool, Option("--self-test", help="Also build small engines and run them.")
+    ] = False,
+    device: GpuIndex = 0,
+) -> None:
+    """Say what TensorRT engines need, what of it is here, and how to get the rest."""
+    from pareflow.engines.doctor import examine
+
+    for part, present, detail in examine():
+        heading = f"{'ok' if present else 'missing':9}{part:14}"
+        typer.echo(heading + detail.replace("\n", "\n" + " " * len(heading)))
+    if self_test:
+        from pareflow.engines.self_test import self_test as run
+
+        with host_lock(exclusive=True):
+            run(device)

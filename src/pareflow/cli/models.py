@@ -1,0 +1,102 @@
+"""`prune` and `export`: the verbs that start from a model's source."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from pareflow.cli.options import Output, Overrides, parse_overrides
+from pareflow.errors import PareflowError
+from pareflow.locks import host_lock
+from pareflow.models.files import framework_of
+
+if TYPE_CHECKING:
+    from pareflow.models.classifier import Classifier
+
+_SOURCES = "timm:NAME, torchvision:NAME, package.module:function or a checkpoint"
+Weights = Annotated[Path | None, Option(help="Your own state dict for that architecture.")]
+
+
+def prune(
+    source: Annotated[str, Argument(help=f"{_SOURCES}.")],
+    output: Output,
+    ratio: Annotated[float | None, Option(help="The share of channels to remove.")] = None,
+    macs: Annotated[float | None, Option(help="The share of the work to keep.")] = None,
+    speedup: Annotated[float | None, Option(help="In ONNX Runtime, on this host.")] = None,
+    images: Annotated[
+        Path | None, Option(exists=True, file_okay=False, help="Photographs; no labels needed.")
+    ] = None,
+    max_images: Annotated[int, Option(min=2, help="The most photographs to draw.")] = 1024,
+    repair: Annotated[Literal["refit", "none"], Option(help="`none` is plain L1.")] = "refit",
+    finetune: Annotated[str | None, Option(help="Train afterwards: '{epochs: 20}'.")] = None,
+    min_channels: Annotated[int, Option(min=1, help="No layer gets narrower than this.")] = 2,
+    seed: int = 0,
+    weights: Weights = None,
+    preprocessing: Overrides = None,
+) -> None:
+    """Shrink a model by a ratio or to a budget. Writes model.onnx and the checkpoint."""
+    from pareflow.flow.settings import parse_section
+    from pareflow.params.pruning import FinetuneParams, VariantParams
+
+    if framework_of(source):
+        raise PareflowError(
+            f"Pruning needs a PyTorch module, and {source} is a file. Give {_SOURCES}."
+        )
+    tuning = parse_section(FinetuneParams, finetune) if finetune else None
+    goal = {"ratio": ratio, "macs": macs, "speedup": speedup}
+    params = parse_section(
+        VariantParams, goal | {"repair": repair, "seed": seed, "finetune": tuning}
+    )
+    if not images and not params.unchanged and (repair == "refit" or tuning):
+        raise PareflowError(
+            "Give a folder of photographs with --images. Only --repair none needs none."
+        )
+
+    from pareflow.prune.standalone import prune_into
+    from pareflow.prune.variant import Variant
+
+    with host_lock(exclusive=params.is_timed()):
+        model = _load(source, weights, preprocessing)
+        prune_into(output, model, Variant.of(params.model_dump(), min_channels), images, max_images)
+
+
+def export(
+    source: Annotated[str, Argument(help=f"{_SOURCES}; or a Keras, fastai or ONNX file.")],
+    output: Output,
+    weights: Weights = None,
+    preprocessing: Overrides = None,
+    trust: Annotated[
+        bool, Option("--trust", help="Let a fastai or Keras file run its code as it loads.")
+    ] = False,
+) -> None:
+    """Write model.onnx, checked against the model's own framework."""
+    from pareflow.models.card import ONNX
+    from pareflow.models.delivery import delivering, write_onnx
+
+    sys.path.insert(0, "")  # as `python -m` does, for a module of the user's own
+    with host_lock(exclusive=False), delivering(output, [ONNX]) as draft:
+        if framework_of(source):
+            from pareflow.models.imported import import_model
+
+            if weights:
+                raise PareflowError(f"{source} has its own weights. Leave out --weights.")
+            changes = parse_overrides(preprocessing)
+            model = import_model(Path(source), changes, trust=trust, needs_card=False)
+        else:
+            from pareflow.models.export import exported
+
+            model = exported(_load(source, weights, preprocessing))
+        write_onnx(model, draft / ONNX)
+
+
+def _load(source: str, weights: Path | None, preprocessing: str | None) -> "Classifier":
+    from pareflow.models.checkpoint import load_checkpoint
+    from pareflow.models.loading import load_model
+
+    sys.path.insert(0, "")  # as `python -m` does, for a module of the user's own
+    if not Path(source).is_dir():
+        return load_model(source, weights, parse_overrides(preprocessing))
+    if weights or preprocessing:
+        raise PareflowError("A checkpoint has its own weights and preprocessing. Give neither.")
+    return load_checkpoint(Path(source))

@@ -1,0 +1,48 @@
+"""`time`: the verb that measures."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from pareflow.cli.options import Shapes, parse_shapes
+from pareflow.locks import host_lock
+
+
+def time(
+    models: Annotated[
+        list[Path], Argument(exists=True, dir_okay=False, help="The first is the baseline.")
+    ],
+    batch: Annotated[
+        list[int] | None, Option(min=1, help="May be repeated. By default the model's own, or 1.")
+    ] = None,
+    shape: Shapes = None,
+    threads: Annotated[int | None, Option(min=1, help="By default, every physical core.")] = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    seconds: Annotated[float, Option(min=0.01, max=3600, help="Per model and batch size.")] = 2,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", file_okay=False, help="A folder for the samples and the host."),
+    ] = None,
+) -> None:
+    """Time ONNX models side by side in ONNX Runtime."""
+    import rich
+
+    from pareflow.measure.latency import TIMINGS
+    from pareflow.measure.onnx_files import time_onnx_files
+    from pareflow.report.terminal import timings_table
+
+    shapes = parse_shapes(shape)
+    with host_lock(exclusive=True):
+        timings = time_onnx_files(
+            models,
+            batch_sizes=batch or [],
+            shapes=shapes,
+            threads=threads,
+            device=device,
+            seconds=seconds,
+        )
+    rich.print(timings_table(timings))
+    if output:
+        output.mkdir(parents=True, exist_ok=True)
+        timings.save(output / TIMINGS)

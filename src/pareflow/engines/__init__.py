@@ -1,0 +1,1 @@
+"""Building TensorRT engines and checking them. `runtimes/tensorrt/` runs them."""

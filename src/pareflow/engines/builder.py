@@ -1,0 +1,130 @@
+"""Building through TensorRT's Python API: one strongly typed path for 10, 11 and RTX."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pareflow.engines.settings import Settings
+from pareflow.errors import PareflowError
+from pareflow.gpu.driver import Gpu
+from pareflow.progress import INTERVAL
+from pareflow.runtimes.tensorrt.flavour import RTX, Flavour
+from pareflow.runtimes.tensorrt.signature import Signature
+
+logger = logging.getLogger(__name__)
+
+
+def build_plan(
+    graph: Path,
+    signature: Signature,
+    settings: Settings,
+    flavour: Flavour,
+    gpu: Gpu | None,
+    timing_cache: Path,
+) -> bytes:
+    """Call it while the GPU's context is current. Only RTX builds without one."""
+    api, require = flavour.api, flavour.require
+    try:
+        builder = api.Builder(flavour.logger)
+    except TypeError as error:  # pybind's answer to a null builder
+        raise PareflowError(f"TensorRT could not start: {flavour.complaints()}.") from error
+    typed = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+    network = require(builder.create_network(typed), "make a network")
+    parser = api.OnnxParser(network, flavour.logger)  # holds the weights until the build ends
+    if not parser.parse_from_file(str(graph)):
+        raise PareflowError(_parse_errors(parser, flavour))
+
+    config = require(builder.create_builder_config(), "make a configuration")
+    if settings.workspace_size:
+        config.set_memory_pool_limit(api.MemoryPoolType.WORKSPACE, settings.workspace_size)
+    if settings.use_sparsity:
+        config.set_flag(api.BuilderFlag.SPARSE_WEIGHTS)
+    if flavour.name == RTX and gpu:  # its default leaves out Turing, and compiles for all others
+        config.num_compute_capabilities = 1
+        require(config.set_compute_capability(flavour.architecture(gpu), 0), "aim at this GPU")
+    for low, high in signature.profiles if signature.dynamic else []:
+        profile = require(builder.create_optimization_profile(), "make a profile")
+        for each in (each for each in signature.inputs if each.name in signature.dynamic):
+            profile.set_shape(each.name, *map(each.shape_at, (low, high, high)))
+        require(config.add_optimization_profile(profile) >= 0, f"take batches of {low} to {high}")
+
+    # RTX times no kernel, so it has nothing to keep.
+    with kept_timings(config, flavour, None if flavour.name == RTX else timing_cache):
+        with _interruptible() as interrupted:
+            config.progress_monitor = _monitor(api, interrupted)
+            plan = builder.build_serialized_network(network, config)
+        return bytes(require(plan, "build the engine"))
+
+
+@contextmanager
+def kept_timings(config: Any, flavour: Flavour, file: Path | None) -> Iterator[None]:
+    """Starts from the kernels' times of earlier builds on this host, and adds this one's."""
+    if file is None:
+        yield
+        return
+    cache = config.create_timing_cache(file.read_bytes() if file.exists() else b"")
+    if cache is None or not config.set_timing_cache(cache, False):
+        logger.info("%s is of no use here, and will be replaced", file)
+        cache = flavour.require(config.create_timing_cache(b""), "make a timing cache")
+        flavour.require(config.set_timing_cache(cache, False), "use a timing cache")
+    yield
+    draft = file.with_suffix(f".{os.getpid()}")
+    draft.write_bytes(flavour.require(cache.serialize(), "save its timing cache"))
+    draft.replace(file)
+
+
+def _parse_errors(parser: Any, flavour: Flavour) -> str:
+    lines, logged = [], flavour.complaints()
+    for error in map(parser.get_error, range(parser.num_errors)):
+        operator, name = error.node_operator(), error.node_name() or f"number {error.node()}"
+        if operator and not parser.supports_operator(operator):
+            reason = "TensorRT does not have this operator"
+        else:  # most are C++ assertions that end in their explanation
+            reason = error.desc().rpartition("&&")[2].strip(' "\n.')
+        lines.append(f"node {name} ({operator}): {reason}" if operator else reason)
+    lines = list(dict.fromkeys(lines)) or [logged]
+    more = [f"and {len(lines) - 5} more"] if lines[5:] else []
+    return "\n  ".join(["TensorRT cannot read the model:", *lines[:5], *more])
+
+
+@contextmanager
+def _interruptible() -> Iterator[threading.Event]:
+    """TensorRT would swallow a KeyboardInterrupt that was raised in one of its callbacks."""
+    interrupted = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield interrupted
+        return
+    usual = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if interrupted.is_set():
+        raise KeyboardInterrupt
+
+
+def _monitor(api: Any, interrupted: threading.Event) -> Any:
+    steps: dict[str, int] = {}
+    reported = time.monotonic()
+
+    class Monitor(api.IProgressMonitor):  # type: ignore[misc]
+        def phase_start(self, phase: str, parent: str | None, count: int) -> None:
+            steps[phase] = count
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            nonlocal reported
+            if time.monotonic() - reported > INTERVAL:
+                logger.info("%s: %d of %d", phase.lower(), step + 1, steps.get(phase, 1))
+                reported = time.monotonic()
+            return not interrupted.is_set()
+
+        def phase_finish(self, phase: str) -> None:
+            pass
+
+    return Monitor()

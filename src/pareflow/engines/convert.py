@@ -1,0 +1,173 @@
+"""From an ONNX file to a checked engine with its record."""
+
+import logging
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pareflow.engines.builder import build_plan
+from pareflow.engines.check import Reference
+from pareflow.engines.graphs import Calib, Typed, typed_graph
+from pareflow.engines.inputs import made_up_inputs, signature_of
+from pareflow.engines.settings import Settings, precision_named
+from pareflow.engines.toolchain import Toolchain
+from pareflow.errors import PareflowError
+from pareflow.formats import sha256_of
+from pareflow.gpu.device import Device, index_of
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.measure.host import usable_cores
+from pareflow.models.delivery import drafting
+from pareflow.models.graphs import read_onnx
+from pareflow.models.metadata import card_in
+from pareflow.runtimes.tensorrt.inference import InferenceTRT
+from pareflow.runtimes.tensorrt.record import EngineRecord, Origin, Trial, record_of
+
+logger = logging.getLogger(__name__)
+
+
+def onnx2trt(
+    onnx_path: str | os.PathLike[str],
+    engine_path: str | os.PathLike[str],
+    dtype: Any,
+    calib: Calib | None = None,
+    use_sparsity: bool = False,
+    workspace_size: int | None = None,
+    trtexec_path: str | os.PathLike[str] | None = None,
+    *,
+    batch_sizes: Sequence[int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    device: Any = 0,
+) -> EngineRecord:
+    """Build an engine for this host, check it, and write it with its record beside it.
+
+    `dtype` is `fp32`, `fp16` or `int8`, or that type in NumPy, torch or TensorRT. `calib` is a
+    `Calibration` or a cache file. `workspace_size` is in bytes. Each of `batch_sizes` gets kernels
+    chosen for it.
+    """
+    precision = precision_named(dtype)
+    trtexec = None if trtexec_path is None else Path(trtexec_path)
+    settings = Settings(
+        batch_sizes, shapes or {}, use_sparsity, workspace_size, trtexec, index_of(device)
+    )
+    onnx, engine = Path(onnx_path), Path(engine_path)
+    return build_engine(onnx, engine, precision, calib, settings, Toolchain.find(settings))
+
+
+def build_engine(
+    onnx: Path,
+    engine: Path,
+    precision: str,
+    calib: Calib | None,
+    settings: Settings,
+    toolchain: Toolchain,
+    rebuild: str | None = None,
+) -> EngineRecord:
+    """An earlier engine is replaced only by one that has passed. `rebuild` is for the record."""
+    if engine.is_dir() or engine.suffix.lower() == ".onnx" or engine.resolve() == onnx.resolve():
+        raise PareflowError(f"{engine} is not a name for an engine. Use one such as model.engine.")
+    model = read_onnx(onnx)
+    signature, card = (
+        signature_of(model.graph, settings.batch_sizes, settings.shapes),
+        card_in(model, onnx),
+    )
+    with drafting(engine.parent) as scratch:
+        graph = typed_graph(onnx, model, signature, precision, calib, scratch, usable_cores())
+        draft, timings = scratch / "draft.engine", toolchain.timing_cache()
+        if toolchain.trtexec:
+            toolchain.trtexec.build(graph.file, draft, signature, settings, timings)
+        else:
+            assert toolchain.flavour
+            with Device(settings.device) if toolchain.gpu else nullcontext():
+                flavour, gpu = toolchain.flavour, toolchain.gpu
+                draft.write_bytes(
+                    build_plan(graph.file, signature, settings, flavour, gpu, timings)
+                )
+        record = EngineRecord(
+            fingerprint=toolchain.fingerprint,
+            precision=precision,
+            signature=signature,
+            onnx=Origin.of(onnx),
+            cache=Origin.of(graph.cache) if graph.cache else None,
+            use_sparsity=settings.use_sparsity,
+            workspace_size=settings.workspace_size,
+            rebuild=rebuild or _command(onnx, engine, precision, graph, settings, toolchain),
+            size_bytes=draft.stat().st_size,
+            sha256=sha256_of(draft),
+            trials=[],
+        )
+        if toolchain.gpu:
+            record.save(draft)
+            preprocessing = card.preprocessing if card else None
+            trials = _tried(draft, record, graph, preprocessing, toolchain, settings.device)
+            record = replace(record, trials=trials)
+        record.save(draft)
+        engine.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(engine)
+        record_of(draft).replace(record_of(engine))
+    _log(engine, record)
+    return record
+
+
+def _tried(
+    engine: Path,
+    record: EngineRecord,
+    graph: Typed,
+    preprocessing: Preprocessing | None,
+    toolchain: Toolchain,
+    device: int,
+) -> list[Trial]:
+    signature, trials = record.signature, []
+    reference = Reference(graph.reference, signature, record.precision, usable_cores())
+    with nullcontext() if toolchain.trtexec else InferenceTRT(engine, device) as runner:
+        for index, (_, batch) in enumerate(signature.profiles):
+            inputs = made_up_inputs(signature, batch, preprocessing, graph.ranges)
+            if toolchain.trtexec:
+                named, *times = toolchain.trtexec.benchmark(
+                    engine, signature, index, inputs, device
+                )
+                outputs = [named.get(name, np.empty(0)) for name in signature.outputs]
+                trial = reference.judge(batch, inputs, outputs)
+                trials.append(Trial(batch, trial.error, trial.allowed, *times))
+            elif runner:
+                # So that what is judged is a graph's replay, on inputs that it has not seen.
+                for seed in (1, 2):
+                    runner.run(made_up_inputs(signature, batch, preprocessing, graph.ranges, seed))
+                trials.append(reference.judge(batch, inputs, runner.run(inputs)))
+    return trials
+
+
+def _command(
+    onnx: Path, engine: Path, precision: str, graph: Typed, settings: Settings, toolchain: Toolchain
+) -> str:
+    by_host = engine.parent.name == toolchain.fingerprint.folder
+    options = [f"--dtype={precision}", *([f"--cache={graph.cache}"] if graph.cache else [])]
+    output = engine.parent.parent if by_host else engine
+    return shlex.join(
+        ["pareflow", "engine", str(onnx), *options, *settings.options(), "-o", str(output)]
+    )
+
+
+def _log(engine: Path, record: EngineRecord) -> None:
+    if not record.trials:
+        logger.warning(
+            "%s shows that the graph builds, and no more: with no GPU here it was not checked, "
+            "and InferenceTRT will not load it",
+            engine,
+        )
+    for trial in record.trials:
+        timed = trial.trtexec_ms, trial.trtexec_with_transfers_ms
+        logger.info(
+            "%s at batch %d is within %.2f%% of ONNX Runtime%s",
+            record.precision,
+            trial.batch,
+            100 * trial.error,
+            "; trtexec timed it at {:.3f} ms, and {:.3f} with transfers".format(*timed)
+            if timed[0]
+            else "",
+        )

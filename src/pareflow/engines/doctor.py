@@ -1,0 +1,98 @@
+"""`pareflow doctor`: what engines need, what of it is here, and how to get the rest."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from pareflow.engines.trtexec import Trtexec
+from pareflow.errors import PareflowError, UnavailableError
+from pareflow.gpu.device import pycuda
+from pareflow.gpu.driver import cuda_version, find_gpu, list_gpus
+from pareflow.runtimes.tensorrt.flavour import choose_flavour
+
+_TOOLKIT, _TRTEXEC = "/usr/local/cuda/bin", "/usr/src/tensorrt/bin"  # NVIDIA's usual places
+
+
+class Finding(NamedTuple):
+    part: str
+    present: bool
+    detail: str  # what it is, or how to get it
+
+
+def examine() -> list[Finding]:
+    checks: dict[str, Callable[[], str]] = {
+        "Driver": _driver,
+        "GPU": _gpus,
+        "CUDA toolkit": _toolkit,
+        "TensorRT": _tensorrt,
+        "PyCUDA": _pycuda,
+        "trtexec": _trtexec,
+        "Libraries": _libraries,  # last, as it lists those that the others loaded
+    }
+    findings = []
+    for part, check in checks.items():
+        try:
+            findings.append(Finding(part, True, check()))
+        except PareflowError as error:
+            findings.append(Finding(part, False, str(error)))
+    return findings
+
+
+def _driver() -> str:
+    try:
+        cuda = cuda_version()
+    except UnavailableError as error:
+        raise PareflowError(
+            f"{error} On a machine with one, install the driver until `nvidia-smi` works. A "
+            "container also needs `--gpus all`."
+        ) from None
+    file = Path("/sys/module/nvidia/version")
+    return f"{file.read_text().strip() if file.exists() else 'present'}, for CUDA up to {cuda}"
+
+
+def _gpus() -> str:
+    if find_gpu(0) is None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        raise PareflowError("None." if visible is None else f"CUDA_VISIBLE_DEVICES is '{visible}'.")
+    gpus = enumerate(list_gpus())
+    return "; ".join(f"{i}: {gpu.name}, compute capability {gpu.capability}" for i, gpu in gpus)
+
+
+def _toolkit() -> str:
+    if not (nvcc := shutil.which("nvcc")):
+        hidden = shutil.which("nvcc", path=_TOOLKIT)
+        fix = f"Add {_TOOLKIT} to PATH." if hidden else "See developer.nvidia.com/cuda-downloads."
+        raise PareflowError(f"There is no nvcc on PATH; PyCUDA needs it to install. {fix}")
+    said = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    return f"{match[1] if (match := re.search(r'release ([0-9.]+)', said)) else '?'}, at {nvcc}"
+
+
+def _tensorrt() -> str:
+    flavour = choose_flavour()
+    if gpu := find_gpu(0):
+        flavour.require_support(gpu)
+    return f"{flavour.name} {flavour.version}"
+
+
+def _pycuda() -> str:
+    return f"built for CUDA {'.'.join(map(str, pycuda().get_version()[:2]))}"
+
+
+def _trtexec() -> str:
+    if not (found := shutil.which("trtexec") or shutil.which("trtexec", path=_TRTEXEC)):
+        raise PareflowError("Optional. It is in NVIDIA's archives of TensorRT, and not in pip's.")
+    return f"{Trtexec.at(Path(found))}, at {found}"
+
+
+def _libraries() -> str:
+    maps = Path("/proc/self/maps").read_text(errors="replace")
+    pattern = r"/.*/lib(?:cuda|cudart|nvinfer|tensorrt_rtx)\.so[.\d]*$"
+    loaded = sorted(set(re.findall(pattern, maps, re.MULTILINE)))
+    search_path = f"LD_LIBRARY_PATH is {os.environ.get('LD_LIBRARY_PATH') or 'not set'}"
+    if not loaded:
+        raise PareflowError(f"None of NVIDIA's was loaded. {search_path}.")
+    return "\n".join([*loaded, search_path])

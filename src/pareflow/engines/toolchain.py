@@ -1,0 +1,68 @@
+"""What this host would build with, or why it cannot."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+
+from pareflow.engines.settings import Settings
+from pareflow.engines.trtexec import Trtexec
+from pareflow.errors import UnavailableError
+from pareflow.gpu.device import pycuda
+from pareflow.gpu.driver import Gpu, find_gpu, require_gpu
+from pareflow.runtimes.tensorrt.flavour import (
+    FULL,
+    RTX,
+    Flavour,
+    choose_flavour,
+    installed_flavours,
+)
+from pareflow.runtimes.tensorrt.record import Fingerprint
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """Has a flavour or trtexec."""
+
+    gpu: Gpu | None
+    flavour: Flavour | None = None
+    trtexec: Trtexec | None = None
+
+    @classmethod
+    def find(cls, settings: Settings) -> Self:
+        """Without a GPU, RTX can still show that a graph builds."""
+        if settings.trtexec:
+            trtexec = Trtexec.at(settings.trtexec)
+            return cls(require_gpu(settings.device), trtexec=trtexec)
+        if find_gpu(settings.device) is None and RTX in installed_flavours():
+            return cls(None, choose_flavour(RTX))
+        return cls.that_runs(settings)
+
+    @classmethod
+    def that_runs(cls, settings: Settings) -> Self:
+        """One whose engines `InferenceTRT` can load here."""
+        gpu, flavour = require_gpu(settings.device), choose_flavour()
+        flavour.require_support(gpu)
+        pycuda()
+        if not settings.trtexec:
+            return cls(gpu, flavour)
+        built = cls(gpu, trtexec=Trtexec.at(settings.trtexec))
+        if built.fingerprint != cls(gpu, flavour).fingerprint:
+            raise UnavailableError(
+                f"{settings.trtexec} is TensorRT {built.trtexec}, whose engines would not load in "
+                f"{flavour.name} {flavour.version}. Install the same version of both."
+            )
+        return built
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        if self.flavour:
+            return Fingerprint.here(self.gpu, self.flavour.name, self.flavour.version)
+        return Fingerprint.here(self.gpu, FULL, str(self.trtexec))
+
+    def timing_cache(self) -> Path:
+        """Outside any workspace: every model gains from it, and it is of no use on another host."""
+        folder = platformdirs.user_cache_path("pareflow") / "tensorrt"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / f"{self.fingerprint.folder}.timings"

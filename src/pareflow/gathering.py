@@ -1,0 +1,54 @@
+"""What the steps have built, as the results that the report is written from."""
+
+from pareflow.flow.step import Step
+from pareflow.images.crops import Crops
+from pareflow.measure.latency import TIMINGS, Timings
+from pareflow.measure.training.results import TrainingResults
+from pareflow.models.card import Card, why_no_module
+from pareflow.params.pruning import ORIGINAL
+from pareflow.prune.record import Record
+from pareflow.quantize.record import Quantization
+from pareflow.report.partitions import PlanResults
+from pareflow.report.results import Results, gather_rows
+from pareflow.runtimes.absences import Absence, absences_in, skipped
+
+_SCORING = ("reference", "accuracy", "accuracy_int8", "accuracy_engine")
+
+
+def gather_results(step: Step) -> Results:
+    timings = Timings.load(step.input("latency") / TIMINGS)
+    evaluation = Crops.load(step.input("data") / "evaluation")
+    predictions = [folder for name in _SCORING for folder in step.inputs(name).values()]
+    checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
+    variants, parts_timings = step.params.partition.variants, step.inputs("partition_latency")
+    training = step.inputs("training").get("")
+    return Results(
+        card=Card.of_checkpoint(step.input("model")),
+        evaluation=evaluation,
+        timings=timings,
+        rows=gather_rows(timings, predictions, checkpoints, evaluation.labels),
+        records={name: Record.load(folder) for name, folder in step.inputs("prune").items()},
+        quantizations={n: Quantization.load(f) for n, f in step.inputs("quantize").items()},
+        training=TrainingResults.load(training) if training else None,
+        plans={
+            name: PlanResults.load(folder, parts_timings[name], variants)
+            for name, folder in step.inputs("partition").items()
+        },
+        absences=_absences(step, timings),
+        skipped={
+            f"{name} {variant}".strip(): reason
+            for name in ("training", "partition")
+            for variant, reason in step.skipped(name).items()
+        },
+    )
+
+
+def _absences(step: Step, timings: Timings) -> list[Absence]:
+    params, absences = step.params, []
+    if "torch" in params.measure.runtimes and (reason := why_no_module(step.input("model"))):
+        built = dict.fromkeys([timings.baseline, *step.inputs("prune")], reason)
+        absences += skipped(built, ["torch"], ["fp32"])
+    absences += skipped(step.skipped("prune"), params.measure.runtimes, ["fp32"])
+    absences += skipped(step.skipped("quantize"), ["onnxruntime"], ["int8"])
+    absences += skipped(step.skipped("engine"), ["tensorrt"], params.engine.precisions)
+    return absences + [a for folder in step.inputs("engine").values() for a in absences_in(folder)]

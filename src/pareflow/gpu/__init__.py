@@ -1,0 +1,1 @@
+"""CUDA devices, buffers and graphs. Nothing here knows what work the GPU does."""

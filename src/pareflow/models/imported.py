@@ -1,0 +1,63 @@
+"""A model that comes as an ONNX, Keras or fastai file. From here on it is only an ONNX graph."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, external_data_helper
+
+from pareflow.errors import PareflowError, some_of
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.adoption import adopt
+from pareflow.models.card import CHECKPOINT, DESCRIPTION, ONNX, Cost
+from pareflow.models.delivery import write_onnx
+from pareflow.models.files import companions, framework_of, require_file
+from pareflow.models.graphs import read_onnx, read_whole_onnx
+from pareflow.models.metadata import read_card
+from pareflow.models.work import macs_by_node
+
+
+def import_model(
+    file: Path, changes: Mapping[str, Any], *, trust: bool, needs_card: bool = True
+) -> ModelProto:
+    """Without `needs_card`, a Keras model whose preprocessing is not given is only converted."""
+    framework = framework_of(str(require_file(file)))
+    if framework == "fastai":
+        from pareflow.models.export import exported
+        from pareflow.models.from_fastai import load_fastai
+
+        return exported(load_fastai(file, changes, trust=trust))
+    if framework == "onnx":
+        return adopt(_read_with_its_data(file), file, changes)
+
+    from pareflow.models.from_keras import keras_to_onnx, load_keras
+
+    model, shape = load_keras(file, trust=trust), None
+    if "crop" in changes:
+        depth = model.inputs[0].shape[-1] if getattr(model, "inputs", None) else 3
+        shape = (1, *Preprocessing().updated({"crop": changes["crop"]}).crop, depth)
+    converted = keras_to_onnx(model, shape)
+    return adopt(converted, file, changes) if changes or needs_card else converted
+
+
+def save_imported(model: ModelProto, folder: Path) -> None:
+    """As a checkpoint whose weights are in `model.onnx`."""
+    card = read_card(write_onnx(model, folder / ONNX))
+    macs = macs_by_node(model, np.zeros(card.preprocessing.shape, np.float32))
+    weights = [t for t in model.graph.initializer if t.data_type == t.FLOAT]
+    cost = Cost(sum(macs.values()), sum(math.prod(tensor.dims) for tensor in weights))
+    CHECKPOINT.write(folder / DESCRIPTION, {"card": asdict(card), "cost": asdict(cost)})
+
+
+def _read_with_its_data(file: Path) -> ModelProto:
+    stored = filter(external_data_helper.uses_external_data, read_onnx(file).graph.initializer)
+    places = {file.parent / external_data_helper.ExternalDataInfo(t).location for t in stored}
+    if unwatched := sorted(str(place) for place in places - {*companions(file)} if place.exists()):
+        raise PareflowError(
+            f"Changes to {some_of(unwatched)} would go unnoticed. Save {file} as one file, or with "
+            f"its weights in {file.name}.data."
+        )
+    return read_whole_onnx(file)

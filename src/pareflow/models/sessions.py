@@ -1,0 +1,68 @@
+"""Opening and running ONNX Runtime sessions, with its errors put in the user's terms."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+from onnx import ModelProto
+
+from pareflow.errors import PareflowError
+
+CPU = "CPUExecutionProvider"
+
+
+def session_options(threads: int) -> onnxruntime.SessionOptions:
+    """0 threads is one per core."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    options.log_severity_level = 4  # errors reach the user as exceptions
+    return options
+
+
+def load_session(
+    model: ModelProto | Path,
+    options: onnxruntime.SessionOptions,
+    name: object = "the model",
+    providers: Sequence[str] = (CPU,),
+) -> onnxruntime.InferenceSession:
+    content = model.SerializeToString() if isinstance(model, ModelProto) else model
+    try:
+        return onnxruntime.InferenceSession(content, options, providers=providers)
+    except Exception as error:  # its exceptions share no other base
+        raise PareflowError(f"ONNX Runtime cannot load {name}: {failure_reason(error)}.") from error
+
+
+def open_session(
+    model: ModelProto | Path,
+    threads: int,
+    *,
+    simulated: bool = False,
+    options: onnxruntime.SessionOptions | None = None,
+) -> onnxruntime.InferenceSession:
+    """On the CPU, not for timing. `simulated` rounds as Q/DQ nodes say, and computes in float."""
+    options = options or session_options(threads)
+    options.add_session_config_entry("session.disable_quant_qdq", str(int(simulated)))
+    # Spinning threads would take the cores from NumPy, which works between the calls.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return load_session(model, options)
+
+
+def run_session(
+    session: onnxruntime.InferenceSession,
+    feeds: Mapping[str, Any],
+    name: object = "the model",
+    outputs: Sequence[str] | None = None,
+) -> list[Any]:
+    try:
+        return list(session.run(outputs, feeds))
+    except Exception as error:
+        raise PareflowError(f"ONNX Runtime cannot run {name}: {failure_reason(error)}.") from error
+
+
+def failure_reason(error: Exception) -> str:
+    """The message on one line, without its `[ONNXRuntimeError] : 2 : INVALID_ARGUMENT :`."""
+    return " ".join(re.sub(r"^\[\w+\] : \d+ : \w+ :", "", str(error)).split()).rstrip(".")

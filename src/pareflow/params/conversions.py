@@ -1,0 +1,90 @@
+"""The sections that turn a variant's ONNX file into something else."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pareflow.errors import PareflowError
+from pareflow.params.values import (
+    Count,
+    Name,
+    Points,
+    Section,
+    Some,
+    Variants,
+    existing_file,
+    locate,
+)
+from pareflow.partition.plan import is_timed, plan_files, read_plan
+
+
+class QuantizeParams(Section):
+    variants: Variants
+    method: Literal["minmax", "percentile", "entropy", "mse"] = Field(
+        "mse", description="How ranges are chosen"
+    )
+    percentile: float = Field(99.999, ge=50, le=100, description="For that method")
+    tensorrt_version: Count = Field(8601, description="In the header of `calibration.cache`")
+    target: Literal["portable", "vnni"] = Field(
+        "portable", description="`vnni` is a little finer, and wrong on x86 CPUs without VNNI"
+    )
+    max_loss: Points | None = Field(
+        1, description="The points of top-1 that the guard allows; `null` turns it off"
+    )
+
+
+class EngineParams(Section):
+    variants: Variants
+    precisions: Some[Literal["fp32", "fp16", "int8"]] = Field(
+        ["fp32", "fp16", "int8"], description="`int8` needs the variant in `quantize.variants`"
+    )
+    use_sparsity: bool = Field(False, description="Allow sparse kernels, where weights are 2:4")
+    workspace_mib: Count | None = Field(
+        None, description="The most scratch memory for one layer; `null` is all of the GPU's"
+    )
+    trtexec: str | None = Field(
+        None, description="Build through this program, of the same version as Python's TensorRT"
+    )
+
+
+def _plan(path: str) -> str:
+    try:
+        read_plan(locate(path if path and locate(path).is_dir() else existing_file(path)))
+    except PareflowError as error:
+        raise ValueError(error) from None
+    return path
+
+
+class PlanParams(Section):
+    file: Annotated[str, AfterValidator(_plan)] = Field(
+        description="A YAML plan, or a folder of Glow profiles"
+    )
+    only_for: str = Field(
+        "*", description="The plan is skipped unless `model.source` matches this glob"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_path_is_enough(cls, value: object) -> object:
+        return {"file": value} if isinstance(value, str) else value
+
+    def user_files(self) -> dict[str, Path]:
+        return {file.name: file for file in plan_files(locate(self.file))}
+
+    def is_timed(self) -> bool:
+        return is_timed(read_plan(locate(self.file)))
+
+
+class PartitionParams(Section):
+    variants: Variants
+    plans: dict[Name, PlanParams] = Field(
+        description="Names, each with a path or the keys below. Every plan splits every variant"
+    )
+    atol: float = Field(1e-6, ge=0, description="Differences above this are counted")
+    rtol: float = Field(
+        1e-3,
+        ge=0,
+        description="With the optimiser on, a difference above this share of a tensor's largest "
+        "value fails",
+    )

@@ -1,0 +1,127 @@
+"""The `model` and `data` sections: what the user brings."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from pareflow.errors import did_you_mean
+from pareflow.models.files import companions, framework_of
+from pareflow.params.values import (
+    Count,
+    File,
+    Section,
+    Seed,
+    Size,
+    existing_file,
+    locate,
+    neighbours,
+)
+
+BUILT_IN_PHOTOGRAPHS = ("sample", "imagenette")
+
+
+def _source(source: str) -> str:
+    if framework_of(source):
+        return existing_file(source)
+    if not re.fullmatch(r"(timm|torchvision):\S+|\w+(\.\w+)*:\w+", source):
+        is_name = re.fullmatch(r"[\w.]+", source) and not locate(source).exists()
+        raise ValueError(
+            f"'{source}' is not timm:NAME, torchvision:NAME, package.module:function, or an .onnx, "
+            ".keras, .h5 or fastai .pkl file."
+            + (f" Did you mean 'timm:{source}'?" if is_name else " A state dict goes in `weights`.")
+        )
+    return source
+
+
+def _photographs(source: str) -> str:
+    if source not in BUILT_IN_PHOTOGRAPHS and not (source and locate(source).is_dir()):
+        hint = did_you_mean(source, [*BUILT_IN_PHOTOGRAPHS, *neighbours(source)])
+        raise ValueError(f"'{source}' is not sample, imagenette or a folder.{hint}")
+    return source
+
+
+def _on_unit_scale(values: list[float]) -> list[float]:
+    if max(values) > 1:
+        raise ValueError(f"is on the 0–1 scale. Use {[round(v / 255, 5) for v in values]}.")
+    return values
+
+
+_PER_CHANNEL = (Field(min_length=1, max_length=3), AfterValidator(_on_unit_scale))
+Photographs = Annotated[str, AfterValidator(_photographs)]
+
+
+class PreprocessingParams(Section):
+    resize: Size | None = Field(None, description="The shorter side, or `[height, width]`")
+    crop: Size | None = Field(None, description="The central part that the model sees")
+    interpolation: Literal["bilinear", "bicubic"] | None = Field(None, description="Of the resize")
+    mean: Annotated[list[Annotated[float, Field(ge=0)]], *_PER_CHANNEL] | None = Field(
+        None, description="Subtracted from pixels on the 0–1 scale; one value, or one per channel"
+    )
+    std: Annotated[list[Annotated[float, Field(gt=0)]], *_PER_CHANNEL] | None = Field(
+        None, description="Divides them after that"
+    )
+    channels: Literal["rgb", "bgr", "grey"] | None = Field(None, description="In the model's order")
+
+
+class ModelParams(Section):
+    source: Annotated[str, AfterValidator(_source)] = Field(
+        description="`timm:NAME`, `torchvision:NAME`, `package.module:function`, or an ONNX, Keras "
+        "or fastai file"
+    )
+    weights: File | None = Field(None, description="A file with a state dict for that architecture")
+    trust: bool = Field(
+        False, description="Lets a fastai or Keras file run its code while it is loaded"
+    )
+    preprocessing: PreprocessingParams = Field(
+        PreprocessingParams(), description="Changes to the model's own"
+    )
+
+    @model_validator(mode="after")
+    def _a_file_has_its_weights(self) -> Self:
+        if self.weights and framework_of(self.source):
+            raise ValueError(f"{self.source} has its own weights. Set `weights` to null.")
+        return self
+
+    def user_files(self) -> dict[str, Path]:
+        if framework_of(self.source):
+            file = locate(self.source)
+            return {"source": file} | {other.name: other for other in companions(file)}
+        return {"weights": locate(self.weights)} if self.weights else {}
+
+    def user_modules(self) -> list[str]:
+        """Their code is an input of every step that builds the model."""
+        module = framework_of(self.source) or self.source.partition(":")[0]
+        return [] if module in ("timm", "torchvision") else [module]
+
+
+class ArchiveParams(Section):
+    url: str = Field(pattern=r"^https?://", description="Of a `.tgz` with Imagenette's layout")
+    checksum: str = Field(
+        pattern=r"^(md5:[0-9a-f]{32}|sha256:[0-9a-f]{64})$", description="`sha256:...` or `md5:...`"
+    )
+
+
+class DataParams(Section):
+    calibration: Photographs = Field(
+        "sample",
+        description="`sample`, `imagenette` or a folder. Write `./sample` for a folder so named",
+    )
+    evaluation: Photographs = Field(
+        "sample", description="The same. A folder per class gives top-1 and top-5"
+    )
+    calibration_images: Count = Field(256, description="The most photographs to draw")
+    evaluation_images: Count = Field(2000, description="The same")
+    classes: File | None = Field(
+        None, description="A text file of class names, one a line, in the order of the outputs"
+    )
+    seed: Seed = Field(0, description="Seeds the draw")
+    imagenette: ArchiveParams | None = Field(None, description="Another place to get it from")
+
+    def user_files(self) -> dict[str, Path]:
+        sources = {"calibration": self.calibration, "evaluation": self.evaluation}
+        paths = {key: path for key, path in sources.items() if path not in BUILT_IN_PHOTOGRAPHS}
+        if self.classes:
+            paths["classes"] = self.classes
+        return {key: locate(path) for key, path in paths.items()}

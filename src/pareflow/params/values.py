@@ -1,0 +1,82 @@
+"""The kinds of value that several sections of `params.yaml` share."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from pareflow.errors import did_you_mean
+
+T = TypeVar("T")
+
+
+class Section(BaseModel):
+    """Each key's description is its line in docs/parameters.md."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    def user_files(self) -> dict[str, Path]:
+        """The files and folders that this section names, by key. Their content is an input."""
+        return {}
+
+    def is_timed(self) -> bool:
+        """Whether these values make a step choose by measured time, which binds it to the host."""
+        return False
+
+
+def locate(path: str) -> Path:
+    """Where a path in `params.yaml` points.
+
+    A queued experiment runs in a copy of the workspace that lacks whatever git does not track.
+    DVC_ROOT then names the real workspace. A folder is always taken from there, as git may track
+    only a part of it.
+    """
+    here = Path(path).expanduser()
+    return here if here.is_file() else Path(os.environ.get("DVC_ROOT", ".")) / here
+
+
+def neighbours(path: str) -> list[str]:
+    parent = Path(path).parent
+    return [str(parent / entry.name) for entry in locate(str(parent)).glob("*")]
+
+
+def existing_file(path: str) -> str:
+    if not locate(path).is_file():
+        raise ValueError(f"there is no file '{path}'.{did_you_mean(path, neighbours(path))}")
+    return path
+
+
+def _distinct(values: list[T]) -> list[T]:
+    if len(set(values)) < len(values):
+        raise ValueError(f"lists a value twice. Use {list(dict.fromkeys(values))}.")
+    return values
+
+
+def _name(name: str) -> str:
+    # The name becomes a folder, a DVC stage, a dotted parameter key and a word in a command.
+    if not re.fullmatch(r"\w([\w -]{0,62}\w)?", name):
+        usable = re.sub(r"[^\w -]", "_", name)[:64].strip(" -") or "variant"
+        raise ValueError(
+            "a name has up to 64 letters, digits and underscores, with spaces or hyphens between "
+            f"them. Use '{usable}'."
+        )
+    return name
+
+
+Distinct = Annotated[list[T], AfterValidator(_distinct)]
+Some = Annotated[list[T], Field(min_length=1), AfterValidator(_distinct)]
+Name = Annotated[str, AfterValidator(_name)]
+File = Annotated[str, AfterValidator(existing_file)]
+Count = Annotated[int, Field(ge=1)]
+BatchSize = Annotated[int, Field(ge=1, le=4096)]
+Threads = Annotated[int, Field(ge=1, le=1024)]
+Seed = Annotated[int, Field(ge=0, le=2**32)]
+Points = Annotated[float, Field(ge=0, le=100)]
+Device = Literal["auto", "cpu", "cuda"]
+Side = Annotated[int, Field(ge=1, le=8192)]
+Size = Side | Annotated[list[Side], Field(min_length=2, max_length=2)]
+Variants = Annotated[
+    Distinct[str], Field(description="Names from `prune.variants`; `[]` turns the step off")
+]

@@ -1,0 +1,23 @@
+"""Everything that `reports/` holds."""
+
+from pathlib import Path
+
+from pareflow.report.page import write_page
+from pareflow.report.results import Results
+from pareflow.report.tables import (
+    write_finetuning_csv,
+    write_frontier_csv,
+    write_metrics,
+    write_results_csv,
+)
+from pareflow.report.training import write_training_files
+
+
+def write_report(results: Results, folder: Path) -> None:
+    write_results_csv(results, folder / "results.csv")
+    write_frontier_csv(results, folder / "frontier.csv")
+    write_finetuning_csv(results, folder / "finetuning.csv")
+    write_metrics(results, folder / "metrics.json")
+    if results.training:
+        write_training_files(results.training, folder)
+    write_page(results, folder / "index.html")

@@ -1,0 +1,1 @@
+"""Running TensorRT engines, and knowing which host each is for. `engines/` builds them."""

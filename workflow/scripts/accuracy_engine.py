@@ -1,0 +1,15 @@
+"""Record what one variant's engines predict on this host."""
+
+from pareflow.flow.step import Step, run_step
+from pareflow.images.crops import Crops
+from pareflow.measure.accuracy import record_predictions
+from pareflow.runtimes.catalogue import engine_versions
+
+
+def accuracy_engine(step: Step) -> None:
+    versions = engine_versions(step.variant, step.input("engine"))
+    photographs = Crops.load(step.input("data") / "evaluation")
+    record_predictions(versions, photographs, step.output, threads=step.threads)
+
+
+run_step(accuracy_engine)
