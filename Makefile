@@ -45,6 +45,7 @@ benchmarks: setup
 	$(BIN)/python benchmarks/preprocessing.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/pruning.py "$(CALIBRATION)" "$(EVALUATION)"
 	$(BIN)/python benchmarks/quantization.py "$(CALIBRATION)" "$(EVALUATION)"
+	$(BIN)/python benchmarks/paddle_algorithms.py "$(CALIBRATION)" "$(EVALUATION)"
 
 # Needs uv. Keeps the pins that still satisfy pyproject.toml.
 lock:

@@ -70,7 +70,7 @@ stages:
       deps:
         - artifacts/probe/export.json
         - artifacts/original
-        - artifacts/prune/${key}
+        - artifacts/prune/${key}/model.json
       outs:
         - artifacts/export/${key}
 
@@ -122,6 +122,20 @@ stages:
       outs:
         - artifacts/engine/${item}
 
+  paddle:
+    foreach: ${paddle.variants}
+    do:
+      desc: Convert for PaddlePaddle, and quantize with PaddleSlim.
+      cmd: ${python} workflow/scripts/paddle.py '${item}'
+      params: [paddle]
+      deps:
+        - artifacts/probe/paddle.json
+        - artifacts/probe/platform.json
+        - artifacts/data/calibration
+        - artifacts/export/${item}
+      outs:
+        - artifacts/paddle/${item}
+
   partition:
     foreach: ${partition.plans}
     do:
@@ -150,7 +164,7 @@ stages:
         - artifacts/probe/accuracy.json
         - artifacts/probe/host.json
         - artifacts/data/evaluation
-        - artifacts/prune/${key}
+        - artifacts/prune/${key}/model.json
         - artifacts/export/${key}
       outs:
         - artifacts/accuracy/${key}
@@ -181,6 +195,19 @@ stages:
       outs:
         - artifacts/accuracy_engine/${item}
 
+  accuracy_paddle:
+    foreach: ${paddle.variants}
+    do:
+      desc: Record what Paddle's float and int8 models predict on this host.
+      cmd: ${python} workflow/scripts/accuracy_paddle.py '${item}'
+      deps:
+        - artifacts/probe/accuracy_paddle.json
+        - artifacts/probe/host.json
+        - artifacts/data/evaluation
+        - artifacts/paddle/${item}
+      outs:
+        - artifacts/accuracy_paddle/${item}
+
   latency:
     desc: Time all variants, interleaved, with the machine to itself.
     cmd: ${python} workflow/scripts/latency.py
@@ -195,6 +222,7 @@ stages:
       - artifacts/export
       - artifacts/quantize
       - artifacts/engine
+      - artifacts/paddle
     outs: [artifacts/latency]
 
   partition_latency:
@@ -238,9 +266,11 @@ stages:
       - artifacts/export
       - artifacts/quantize
       - artifacts/engine
+      - artifacts/paddle
       - artifacts/accuracy
       - artifacts/accuracy_int8
       - artifacts/accuracy_engine
+      - artifacts/accuracy_paddle
       - artifacts/latency
       - artifacts/training
       - artifacts/partition

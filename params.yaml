@@ -38,6 +38,18 @@ engine:                          # TensorRT, for this host; skipped where there 
   workspace_mib: null            # all of the GPU's memory
   trtexec: null                  # a path, to build through that program
 
+paddle:                          # PaddleSlim; its first run installs 0.9 GB into ~/.cache/pareflow
+  variants: [dense]              # [] turns this step off
+  algo: avg                      # or abs_max, hist, mse, KL
+  hist_percent: null             # for hist: 0.9999
+  round_type: round
+  is_full_quantize: false        # true also runs sums, pools and the head in int8
+  bias_correction: false
+  onnx_format: true              # false keeps the file at full size
+  batch_size: 8
+  batch_nums: 8
+  max_loss: 5                    # points of top-1; beyond it the row has failed
+
 partition:
   variants: [dense, light]       # each is split by every plan; [] turns this step off
   plans:                         # any names

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pareflow.measure.host import usable_cores
+from pareflow.host import usable_cores
 from pareflow.measure.onnx_files import time_onnx_files
 from pareflow.measure.statistics import speedup
 from pareflow.models.export import export_onnx

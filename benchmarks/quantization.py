@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 from commands import run_pareflow
 
+from pareflow.host import usable_cores
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
 from pareflow.images.datasets import draw_from_folder
 from pareflow.measure.accuracy import rank_classes
-from pareflow.measure.host import usable_cores
 from pareflow.measure.onnx_files import time_onnx_files
 from pareflow.measure.statistics import paired_change, speedup
 from pareflow.models.card import INT8_ONNX, ONNX

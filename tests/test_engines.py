@@ -26,6 +26,7 @@ from pareflow.engines.toolchain import Toolchain
 from pareflow.errors import PareflowError, UnavailableError
 from pareflow.formats import sha256_of
 from pareflow.gpu.driver import Gpu, find_gpu
+from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.export import export_onnx
 from pareflow.models.graphs import precision_of
@@ -98,7 +99,7 @@ def test_the_cache_alone_is_enough_and_the_guarded_graph_is_used_if_it_is_there(
         onnx2trt(quantized / "model.onnx", tmp_path / "e", "int8", folder / "calibration.cache")
     plain, guarded = built_from
     assert guarded == onnx.load(quantized / "model.int8.tensorrt.onnx") != plain
-    images = np.random.default_rng(0).standard_normal((4, 3, 16, 16), np.float32)
+    images = next(Crops.load(quantized / "crops").batches(4))
     expected = run(quantized / "model.onnx", images)[0]
     assert 0 < np.abs(run(plain, images, simulated=True)[0] - expected).max() < 0.1 * expected.max()
 
@@ -239,7 +240,10 @@ def test_a_build_can_aim_at_one_gpu(quantized, tmp_path):
     file, rtx = quantized / "model.onnx", open_flavour("tensorrt_rtx")
     signature = signature_of(onnx.load(file).graph, [1], {})
     turing = Gpu("NVIDIA GeForce RTX 2080", "7.5")  # which RTX builds for only if it is asked to
-    assert builder.build_plan(file, signature, Settings(), rtx, turing, tmp_path)[1:4] == b"trt"
+    half = quantized / "model.fp16.tensorrt.onnx"
+    assert builder.build_plan(half, signature, Settings(), rtx, turing, tmp_path)[1:4] == b"trt"
+    with pytest.raises(PareflowError, match=r"(?i)turing"):  # it has no float32 kernels for it
+        builder.build_plan(file, signature, Settings(), rtx, turing, tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # RTX has the calls, and no use for them

@@ -38,6 +38,7 @@ def test_the_shipped_values_are_the_defaults():
         "prune": {"variants": shipped.prune.variants},
         "quantize": {"variants": shipped.quantize.variants},
         "engine": {"variants": shipped.engine.variants},
+        "paddle": {"variants": shipped.paddle.variants},
         "partition": {"variants": shipped.partition.variants, "plans": shipped.partition.plans},
     }
     assert Params.model_validate(required) == shipped

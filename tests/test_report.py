@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pareflow.host import describe_host
 from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.measure.accuracy import rank_classes
-from pareflow.measure.host import describe_host
 from pareflow.measure.latency import Timing, Timings
 from pareflow.measure.statistics import Estimate
 from pareflow.models.card import Card, Cost
@@ -104,7 +104,7 @@ def test_the_page_flags_demonstration_data_and_unstable_timings(tmp_path, source
 def test_the_page_shows_each_layer_before_and_after_and_the_learning_curves(tmp_path):
     epochs = [Epoch(0, 0, 0, None, 0.9, 50), Epoch(1, 3, 1, 1, 0.4, 75), Epoch(2, 5, 1, 1, 0.5, 80)]
     records = {
-        "dense": Record([LayerChange("stem", 64, 64, None, None, None, False)]),
+        "dense": Record([]),
         "fixed": Record([LayerChange("stem", 64, 64, None, None, None, True)]),
         "light": Record([LayerChange("stem", 64, 48, "spatial", 32, 0.0125, False)], epochs),
     }

@@ -12,7 +12,7 @@ from pareflow.report.partitions import PlanResults
 from pareflow.report.results import Results, gather_rows
 from pareflow.runtimes.absences import Absence, absences_in, skipped
 
-_SCORING = ("reference", "accuracy", "accuracy_int8", "accuracy_engine")
+_SCORING = ("reference", "accuracy", "accuracy_int8", "accuracy_engine", "accuracy_paddle")
 
 
 def gather_results(step: Step) -> Results:
@@ -51,4 +51,7 @@ def _absences(step: Step, timings: Timings) -> list[Absence]:
     absences += skipped(step.skipped("prune"), params.measure.runtimes, ["fp32"])
     absences += skipped(step.skipped("quantize"), ["onnxruntime"], ["int8"])
     absences += skipped(step.skipped("engine"), ["tensorrt"], params.engine.precisions)
-    return absences + [a for folder in step.inputs("engine").values() for a in absences_in(folder)]
+    absences += skipped(step.skipped("paddle"), ["paddle"], ["fp32", "int8"])
+    for folder in (*step.inputs("engine").values(), *step.inputs("paddle").values()):
+        absences += absences_in(folder)
+    return absences

@@ -14,8 +14,8 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def lock(path: Path, *, holder: str, shared: bool = False, wait: bool = True) -> Iterator[None]:
-    """Hold `path`. `holder` says who else would have it, for the message."""
+def lock(path: Path, *, holder: str, shared: bool = False, wait: bool = True) -> Iterator[int]:
+    """Hold `path`, by the descriptor given. `holder` says who else would have it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
         path.touch(exist_ok=False)
@@ -30,7 +30,7 @@ def lock(path: Path, *, holder: str, shared: bool = False, wait: bool = True) ->
                 raise PareflowError(f"Wait for {holder} to end, then try again.") from None
             logger.info("waiting for %s", holder)
             fcntl.flock(descriptor, mode)
-        yield
+        yield descriptor
     finally:
         os.close(descriptor)
 

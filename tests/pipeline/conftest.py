@@ -41,6 +41,7 @@ quantize:
   {variants: [], method: mse, percentile: 99, tensorrt_version: 8601, target: portable, max_loss: 1}
 engine:
   {variants: [], precisions: [fp16, int8], use_sparsity: false, workspace_mib: null, trtexec: null}
+paddle: {variants: []}
 partition: {variants: [], plans: {}, atol: 1.0e-6, rtol: 1.0e-3}
 measure: {runtimes: [onnxruntime, torch], device: cpu}
 latency: {batch_sizes: [1], threads: 1, seconds: 0.01}

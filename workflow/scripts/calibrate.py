@@ -1,8 +1,8 @@
 """Find the range of every tensor of one variant, and write the calibration cache."""
 
 from pareflow.flow.step import Step, run_step
+from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
-from pareflow.measure.host import usable_cores
 from pareflow.models.card import ONNX
 from pareflow.quantize.cache import CACHE
 from pareflow.quantize.calibration import Ranging, calibrate

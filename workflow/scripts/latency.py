@@ -4,7 +4,14 @@ from pareflow.flow.step import Step, run_step
 from pareflow.measure.latency import TIMINGS, time_versions
 from pareflow.models.card import Card
 from pareflow.params.pruning import ORIGINAL, baseline_of
-from pareflow.runtimes.catalogue import engine_versions, float_versions, int8_versions
+from pareflow.runtimes.catalogue import (
+    engine_versions,
+    float_versions,
+    int8_versions,
+    paddle_versions,
+)
+
+MAKERS = {"quantize": int8_versions, "engine": engine_versions, "paddle": paddle_versions}
 
 
 def latency(step: Step) -> None:
@@ -15,7 +22,7 @@ def latency(step: Step) -> None:
     versions = []
     for name, pair in folders.items():
         versions += float_versions(name, *pair, params.measure.runtimes, params.measure.device)
-    for maker, versions_in in {"quantize": int8_versions, "engine": engine_versions}.items():
+    for maker, versions_in in MAKERS.items():
         for name, folder in step.inputs(maker).items():
             versions += versions_in(name, folder)
     timings = time_versions(

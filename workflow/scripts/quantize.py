@@ -3,8 +3,8 @@
 import shutil
 
 from pareflow.flow.step import Step, run_step
+from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
-from pareflow.measure.host import usable_cores
 from pareflow.models.card import ONNX
 from pareflow.quantize.cache import CACHE, details_of
 from pareflow.quantize.quantizer import quantize

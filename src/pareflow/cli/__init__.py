@@ -12,6 +12,7 @@ import typer
 from pareflow.cli.engines import doctor, engine
 from pareflow.cli.graphs import quantize, split
 from pareflow.cli.models import export, prune
+from pareflow.cli.paddle import paddle
 from pareflow.cli.results import time
 from pareflow.console import console
 
@@ -34,7 +35,7 @@ def init(folder: Annotated[Path, typer.Argument(file_okay=False)]) -> None:
     logger.info("In %s, edit params.yaml and run: snakemake --cores 4 reports/", folder)
 
 
-for verb in (init, prune, export, quantize, split, engine, time, doctor):
+for verb in (init, prune, export, quantize, split, engine, paddle, time, doctor):
     app.command()(verb)
 
 

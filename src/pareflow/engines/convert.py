@@ -20,8 +20,8 @@ from pareflow.engines.toolchain import Toolchain
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
 from pareflow.gpu.device import Device, index_of
+from pareflow.host import usable_cores
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.measure.host import usable_cores
 from pareflow.models.delivery import drafting
 from pareflow.models.graphs import read_onnx
 from pareflow.models.metadata import card_in

@@ -74,7 +74,7 @@ def typed_graph(
         cache = Cache.read(cache_file := Path(calib))
         cache.require_match(source, cache_file)
     ranges, made = cache.ranges if cache else {}, scratch / f"model.{precision}.onnx"
-    preprocessing = (cache and cache.preprocessing) or (source.card and source.card.preprocessing)
+    preprocessing = (cache.preprocessing if cache else None) or source.preprocessing
     names, batch = [each.name for each in signature.inputs], signature.profiles[0].low
     examples = [
         dict(zip(names, made_up_inputs(signature, batch, preprocessing, ranges, seed), strict=True))

@@ -21,8 +21,8 @@ _BOOKKEEPING = (
     *("dvc", "joblib", "platformdirs", "pooch", "pydantic", "pydantic_core", "rich", "ruamel"),
 )
 # Hosts differ in these, and a portable step must not rerun for that. The host's fingerprint has
-# those for the GPU, and a framework counts where `model.source` needs it.
-_OPTIONAL = ("cuda", "pycuda", "fastai", "keras")
+# those for the GPU, Paddle's are pinned apart, and a framework counts if `model.source` needs it.
+_OPTIONAL = ("cuda", "pycuda", "fastai", "keras", "paddle", "paddleslim", "x2paddle")
 
 
 @dataclass
@@ -56,7 +56,8 @@ def imports_of(script: Path, user_modules: Collection[str] = ()) -> Imports:
             if file.suffix == ".py":
                 pending += _imported_names(file, spec.parent or "")
             if spec.submodule_search_locations and top == "pareflow":
-                found.files |= {f"{name}/{p.name}": p for p in file.parent.glob("*.jinja")}
+                data = [*file.parent.glob("*.jinja"), *file.parent.glob("*.txt")]
+                found.files |= {f"{name}/{each.name}": each for each in data}
     return found
 
 

@@ -1,8 +1,9 @@
 """The first stage of every run: turn what DVC cannot see into files that stages depend on.
 
-`artifacts/probe/host.json` describes this machine. `artifacts/probe/<step>.json` holds hashes of
-the code that the step would import, library versions, and hashes of the user's files that its
-parameters name. Where its parameters make it choose by measured time, it holds the host as well.
+`artifacts/probe/host.json` describes this machine, and `platform.json` only its kind.
+`artifacts/probe/<step>.json` holds hashes of the code that the step would import, library versions,
+and hashes of the user's files that its parameters name. Where its parameters make it choose by
+measured time, it holds the host as well.
 """
 
 import os
@@ -18,8 +19,8 @@ from pareflow.flow.graph import ARTIFACTS, PROBE, SCRIPTS, Graph, Stage
 from pareflow.flow.imports import imports_of
 from pareflow.flow.upkeep import clear_away
 from pareflow.formats import Format
+from pareflow.host import describe_host
 from pareflow.images.folders import find_photographs
-from pareflow.measure.host import describe_host
 
 FINDINGS = ARTIFACTS / PROBE
 _FORMAT = Format("probe", 1)
@@ -111,6 +112,8 @@ def _probed_deps(stage: Stage) -> list[Path]:
 def _finding(file: Path, stage: Stage, graph: Graph, digests: Digests) -> str:
     if file.stem == "host":
         return _FORMAT.dumps(asdict(describe_host()))
+    if file.stem == "platform":
+        return _FORMAT.dumps({"system": describe_host().system})
     return _FORMAT.dumps(_step_fingerprint(stage, graph, digests))
 
 

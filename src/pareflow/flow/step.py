@@ -111,6 +111,7 @@ def _build(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
             work(Step(stage.variant, params, draft, state, digests, upstream, stage.deps))
         except UnavailableError as skip:
             status, reason = "skipped", str(skip)
+            _stand_in_for_files(stage, graph, draft, reason)
         _require_same_recipe(stage, recipe, digests)
         require_current_findings(stage, graph, digests)
         require_watched_imports(stage)
@@ -123,6 +124,13 @@ def _build(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
         logger.warning("skipped: %s", reason)
     else:
         logger.info("built %s in %.1f s", stage.output, time.monotonic() - started)
+
+
+def _stand_in_for_files(stage: Stage, graph: Graph, draft: Path, reason: str) -> None:
+    """DVC wants every dep to exist, even one that a skipped step would have written."""
+    for dep in {dep for other in graph.stages.values() for dep in other.deps}:
+        if stage.output in dep.parents:
+            (draft / dep.relative_to(stage.output)).write_text(reason, encoding="utf-8")
 
 
 def _require_whole_inputs(stage: Stage, graph: Graph, digests: Digests) -> None:

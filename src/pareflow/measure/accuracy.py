@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pareflow.formats import Format
+from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
-from pareflow.measure.host import usable_cores
 from pareflow.runtimes.catalogue import Version
 from pareflow.runtimes.runner import Device, Runner
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pareflow.measure.stopwatch import Stopwatch
+from pareflow.runtimes.runner import SelfTimed
 
 ROUNDS = 20
 _MAX_CALLS_PER_ROUND = 250
@@ -24,6 +25,8 @@ def time_interleaved(
     watch = Stopwatch(clock=clock)
 
     def time_once(call: Callable[[], object]) -> float:
+        if isinstance(call, SelfTimed):
+            return call()
         watch.restart()
         call()
         return watch.stop()

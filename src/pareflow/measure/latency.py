@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pareflow.formats import Format
-from pareflow.measure.host import Host, describe_host, usable_cores
+from pareflow.host import Host, describe_host, usable_cores
 from pareflow.measure.interleave import time_interleaved
 from pareflow.measure.stopwatch import Stopwatch
 from pareflow.runtimes.catalogue import Version

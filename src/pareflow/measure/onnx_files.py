@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from pareflow.errors import PareflowError, did_you_mean
-from pareflow.measure.host import usable_cores
+from pareflow.host import usable_cores
 from pareflow.measure.latency import Candidate, Timings, batch_size, measure_latency
 from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
 from pareflow.runtimes.runner import Device

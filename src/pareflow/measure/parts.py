@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from pareflow.measure.host import usable_cores
+from pareflow.host import usable_cores
 from pareflow.measure.latency import Candidate, Timings, measure_latency
 from pareflow.partition.manifest import MANIFEST, Manifest
 from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner

@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from pareflow.errors import PareflowError, UnavailableError, first_line, some_of
-from pareflow.formats import Format
+from pareflow.formats import Format, sha256_of
 from pareflow.models.card import CHECKPOINT, DESCRIPTION, TENSORS, Card, why_no_module
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored
@@ -61,6 +61,7 @@ def write_model(model: Classifier, tensors: Tensors, folder: Path, format_: Form
         {
             "card": asdict(model.card),
             "cost": asdict(model.cost()),
+            "tensors_sha256": sha256_of(folder / TENSORS),  # so that this file stands for both
             "factored": factored,
             "layers": layers,
         },

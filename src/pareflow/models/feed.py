@@ -57,10 +57,8 @@ class Feed:
         *,
         trimmed: bool = False,
     ) -> Iterator[list[Any]]:
-        """The outputs for each batch. A short one is filled with repeats, and may be trimmed."""
-        images = iter(images)
-        while batch := [self._arranged(image) for image in islice(images, self.batch)]:
-            filled = np.stack([batch[index % len(batch)] for index in range(self.batch)])
+        """The outputs for each batch, which may be trimmed of its repeats."""
+        for filled, count in self.batches(images):
             try:
                 outputs = session.run(None, {self.name: filled})
             except Exception as error:  # its exceptions share no other base
@@ -68,10 +66,16 @@ class Feed:
                     f"The model does not run on a batch of shape {list(filled.shape)}: "
                     f"{failure_reason(error)}."
                 ) from error
-            kept = len(batch) if trimmed else self.batch
+            kept = count if trimmed else self.batch
             yield [x[:kept] if getattr(x, "shape", ())[:1] == (self.batch,) else x for x in outputs]
 
-    def _arranged(self, image: Array) -> Array:
+    def batches(self, images: Iterable[Array]) -> Iterator[tuple[Array, int]]:
+        """Each with its number of photographs: a short one is filled with repeats."""
+        images = iter(images)
+        while batch := [self.arranged(image) for image in islice(images, self.batch)]:
+            yield np.stack([batch[index % len(batch)] for index in range(self.batch)]), len(batch)
+
+    def arranged(self, image: Array) -> Array:
         """From channels × height × width, unless it fits as it is."""
         if self.dtype.kind in "iu":
             if image.dtype.kind == "f" and np.abs(image - image.round()).max() > 0.01:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from pareflow.errors import did_you_mean
-from pareflow.params.conversions import EngineParams, PartitionParams, QuantizeParams
+from pareflow.params.conversions import EngineParams, PaddleParams, PartitionParams, QuantizeParams
 from pareflow.params.inputs import DataParams, ModelParams
 from pareflow.params.measuring import LatencyParams, MeasureParams, TrainingParams
 from pareflow.params.pruning import PruneParams
@@ -19,6 +19,7 @@ class Params(Section):
     prune: PruneParams
     quantize: QuantizeParams
     engine: EngineParams
+    paddle: PaddleParams
     partition: PartitionParams
     measure: MeasureParams = MeasureParams()
     latency: LatencyParams = LatencyParams()

@@ -1,7 +1,7 @@
 """The sections that turn a variant's ONNX file into something else."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -17,6 +17,7 @@ from pareflow.params.values import (
     locate,
 )
 from pareflow.partition.plan import is_timed, plan_files, read_plan
+from pareflow.quantize.paddle.options import Options
 
 
 class QuantizeParams(Section):
@@ -46,6 +47,29 @@ class EngineParams(Section):
     trtexec: str | None = Field(
         None, description="Build through this program, of the same version as Python's TensorRT"
     )
+
+
+class PaddleParams(Section):
+    variants: Variants
+    algo: str = Field(Options.algo, description="`avg`, `abs_max`, `hist`, `mse` or `KL`")
+    hist_percent: float | None = Field(None, description="Only with `hist`; `null` is 0.9999")
+    round_type: str = Field(Options.round_type, description="`adaround` is refused")
+    is_full_quantize: bool = Field(False, description="Sums, pools and the head run in int8 too")
+    bias_correction: bool = Field(False, description="`true` is refused")
+    onnx_format: bool = Field(True, description="`false` stores the int8 weights as floats")
+    batch_size: int = Field(Options.batch_size, description="Of calibration")
+    batch_nums: int = Field(Options.batch_nums, description="The most batches to calibrate on")
+    max_loss: float = Field(
+        Options.max_loss, description="A model estimated to lose more points than this has failed"
+    )
+
+    @model_validator(mode="after")
+    def _the_options_work(self) -> Self:
+        try:
+            Options.of(self)
+        except PareflowError as error:
+            raise ValueError(error) from None
+        return self
 
 
 def _plan(path: str) -> str:

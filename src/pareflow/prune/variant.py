@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from pareflow.errors import PareflowError, some_of
+from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
 from pareflow.images.views import set_aside
-from pareflow.measure.host import usable_cores
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored, width

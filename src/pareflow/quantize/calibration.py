@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pareflow.errors import PareflowError, some_of
+from pareflow.host import usable_cores
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import preprocess
-from pareflow.measure.host import usable_cores
 from pareflow.models.feed import Array, Feed
 from pareflow.models.graphs import rebuilt
 from pareflow.models.sessions import open_session
@@ -145,7 +145,7 @@ class Calibration:
         return same_method and origin.inputs_sha256 == digest.hexdigest()
 
     def inputs(self, source: Source) -> Inputs:
-        chosen = self.preprocessor or (source.card.preprocessing if source.card else None)
+        chosen = self.preprocessor or source.preprocessing
         if chosen is None:
             raise PareflowError(f"pareflow did not export {source.file}, so give a preprocessor.")
 

@@ -1,20 +1,16 @@
 """Comparing versions of a model with the float one, on the same photographs."""
 
-from functools import cache
-from typing import Any
-
 import numpy as np
 from onnx import ModelProto
 
 from pareflow.errors import PareflowError
-from pareflow.models.feed import Array, Feed
+from pareflow.models.feed import Feed
 from pareflow.models.graphs import reads, rebuilt
 from pareflow.models.metadata import has_card
 from pareflow.models.sessions import open_session
-from pareflow.quantize.loss import Output, Verdict, compare
+from pareflow.quantize.loss import Output, Verdict, compare, sampled, worst
 from pareflow.quantize.photographs import Inputs
 
-_SAMPLE = 2**14  # of a large output's values, per photograph
 # After these, a small change reorders the values or changes their number.
 _SELECTING = ("NonMaxSuppression", "NonZero", "Compress", "TopK", "Unique")
 
@@ -33,13 +29,10 @@ class Judge:
 
     def __call__(self, candidate: ModelProto, *, simulated: bool) -> Verdict:
         actual = self._outputs(candidate, list(self._expected), simulated)
-        verdicts = [
+        return worst(
             compare(output, actual.get(name), is_scores=self._is_classifier)
             for name, output in self._expected.items()
-        ]
-        losses, steady_losses, agreements = zip(*verdicts, strict=True)
-        agreement = min((each for each in agreements if each is not None), default=None)
-        return Verdict(max(losses), max(steady_losses), agreement)
+        )
 
     def _outputs(self, model: ModelProto, names: list[str], simulated: bool) -> dict[str, Output]:
         """Those that are numbers, of one shape for every photograph."""
@@ -47,27 +40,14 @@ class Judge:
         session = open_session(exposed, self._threads, simulated=simulated)
         batches = self._feed.run(session, self._images, trimmed=True)
         outputs = {}
-        columns = zip(*([self._sampled(x) for x in batch] for batch in batches), strict=True)
+        columns = zip(
+            *([sampled(x, self._feed.batch) for x in batch] for batch in batches), strict=True
+        )
         for name, column in zip(names, columns, strict=True):
             if all(column) and len({part.shape for part in column}) == 1:
                 values = np.concatenate([part.values for part in column])
                 outputs[name] = column[0]._replace(values=values)
         return outputs
-
-    def _sampled(self, output: Any) -> Output | None:
-        if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub" or not output.size:
-            return None
-        rows = output if output.ndim and len(output) <= self._feed.batch else output[None]
-        shape = tuple(size for size in rows.shape[1:] if size > 1) or (1,)
-        return Output(rows.reshape(len(rows), -1)[:, _picks(shape)], shape, _picks(shape))
-
-
-@cache
-def _picks(shape: tuple[int, ...]) -> Array:
-    size = int(np.prod(shape))
-    if len(shape) == 1 or size <= _SAMPLE:
-        return np.arange(size)
-    return np.sort(np.random.default_rng(0).choice(size, _SAMPLE, replace=False))
 
 
 def _comparable(model: ModelProto) -> list[str]:

@@ -1,7 +1,9 @@
 """How far one output has moved from the float model's, in points, without labels."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -9,6 +11,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from pareflow.models.feed import Array
 
+_SAMPLE = 2**14  # of a large output's values, per photograph
 _LEAST_CONFIDENCE = 0.75
 _FEWEST_VALUES = 8  # from which to tell a channel's variance
 _NOISE_IN_SCORES = 0.1  # its weight: class scores bear far more noise than their top-1 shows
@@ -24,6 +27,30 @@ class Verdict(NamedTuple):
     loss: float
     steady_loss: float  # from no count of rare events, and so fit to rank by
     agreement: float | None  # in percent; None if the output cannot be class scores
+
+
+def sampled(output: Any, batch: int) -> Output | None:
+    """None for an output that is not numbers."""
+    if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub" or not output.size:
+        return None
+    rows = output if output.ndim and len(output) <= batch else output[None]
+    shape = tuple(size for size in rows.shape[1:] if size > 1) or (1,)
+    return Output(rows.reshape(len(rows), -1)[:, _picks(shape)], shape, _picks(shape))
+
+
+@cache
+def _picks(shape: tuple[int, ...]) -> Array:
+    size = int(np.prod(shape))
+    if len(shape) == 1 or size <= _SAMPLE:
+        return np.arange(size)
+    return np.sort(np.random.default_rng(0).choice(size, _SAMPLE, replace=False))
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Over a model's outputs."""
+    losses, steady_losses, agreements = zip(*verdicts, strict=True)
+    agreement = min((each for each in agreements if each is not None), default=None)
+    return Verdict(max(losses), max(steady_losses), agreement)
 
 
 def compare(expected: Output, actual: Output | None, *, is_scores: bool = False) -> Verdict:

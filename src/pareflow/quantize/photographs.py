@@ -21,6 +21,13 @@ class Inputs:
     numbers: Sequence[int]
     preprocessing: Preprocessing | None
 
+    @classmethod
+    def of(cls, crops: Crops) -> Self:
+        def read(index: int) -> Array:
+            return normalise(crops.pixels(index), crops.preprocessing)
+
+        return cls(read, range(len(crops)), crops.preprocessing)
+
     def __len__(self) -> int:
         return len(self.numbers)
 
@@ -44,7 +51,4 @@ class Inputs:
 
 
 def divide(crops: Crops) -> tuple[Inputs, Inputs]:
-    def read(index: int) -> Array:
-        return normalise(crops.pixels(index), crops.preprocessing)
-
-    return Inputs(read, range(len(crops)), crops.preprocessing).divided()
+    return Inputs.of(crops).divided()

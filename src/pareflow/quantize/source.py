@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, numpy_helper, version_converter
 
 from pareflow.errors import PareflowError, first_line
 from pareflow.formats import sha256_of
+from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.card import Card
 from pareflow.models.graphs import is_quantized, read_whole_onnx, reads, rebuilt
 from pareflow.models.metadata import card_in
@@ -26,6 +27,10 @@ class Source:
     card: Card | None
     lineages: dict[str, str]  # by the name of each tensor that the file computes or takes
     model: ModelProto  # with BatchNorm and constants folded, and a unique name for each node
+
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        return self.card.preprocessing if self.card else None
 
     @classmethod
     def load(cls, file: Path) -> Self:

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
+from pareflow.host import usable_cores
 from pareflow.images.datasets import draw_from_folder
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.measure.host import usable_cores
 from pareflow.models.card import INT8_ONNX
 from pareflow.models.delivery import delivering
 from pareflow.models.feed import Feed
@@ -46,7 +46,8 @@ def quantize_into(
     given = Cache.read(cache) if cache else None
     if cache and given:
         given.require_match(source, cache)
-    chosen = _preprocessing(source, given, preprocessing)
+    known = (given.preprocessing if given else None) or source.preprocessing
+    chosen = preprocessing_for(model, Feed.of(source.model), known, preprocessing)
 
     # A cache of the user's own that is already in place stays theirs.
     in_place = cache is not None and cache.resolve() == (folder / CACHE).resolve()
@@ -70,18 +71,17 @@ def quantize_into(
         )
 
 
-def _preprocessing(
-    source: Source, cache: Cache | None, changes: Mapping[str, Any] | None
+def preprocessing_for(
+    model: Path, feed: Feed, known: Preprocessing | None, changes: Mapping[str, Any] | None
 ) -> Preprocessing:
-    if known := (cache and cache.preprocessing) or (source.card and source.card.preprocessing):
+    if known:
         return known.updated(changes or {})
-    size = Feed.of(source.model).size
     if changes is None:
         raise PareflowError(
-            f"pareflow did not export {source.file}, so say how it takes photographs: "
+            f"pareflow did not export {model}, so say how it takes photographs: "
             "--preprocessing '{mean: [0.5], std: [0.5]}', or '{}' for ImageNet's usual values."
         )
-    return Preprocessing().updated({**({"crop": size} if all(size) else {}), **changes})
+    return Preprocessing().updated({**({"crop": feed.size} if all(feed.size) else {}), **changes})
 
 
 def _was_written_by_us(file: Path) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pareflow.models.card import INT8_ONNX, ONNX, TENSORS, why_no_module
+from pareflow.runtimes.paddle.record import FLOAT, INT8, PaddleFiles
 from pareflow.runtimes.runner import Device, Runner
 from pareflow.runtimes.tensorrt.record import EngineRecord, engines_in
 
@@ -24,6 +25,8 @@ class Version:
 
     @property
     def size_bytes(self) -> int:
+        if self.runtime == "paddle":
+            return sum(file.stat().st_size for file in PaddleFiles.of(self.file))
         return (self.file / TENSORS if self.runtime == "torch" else self.file).stat().st_size
 
     def open(self, *, threads: int, device: Device) -> Runner:
@@ -36,6 +39,10 @@ class Version:
             from pareflow.runtimes.tensorrt.inference import InferenceTRT
 
             return InferenceTRT(self.file)
+        if self.runtime == "paddle":
+            from pareflow.runtimes.paddle.runner import PaddleRunner
+
+            return PaddleRunner.open(self.file, threads=threads)
         from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
 
         device = "cpu" if self.precision == "int8" else device  # where the integer kernels are
@@ -61,6 +68,11 @@ def float_versions(
 
 def int8_versions(variant: str, folder: Path) -> list[Version]:
     return [Version(variant, "onnxruntime", "int8", folder / INT8_ONNX)]
+
+
+def paddle_versions(variant: str, folder: Path) -> list[Version]:
+    files = {"fp32": folder / FLOAT, "int8": folder / INT8}
+    return [Version(variant, "paddle", each, file) for each, file in files.items() if file.exists()]
 
 
 def engine_versions(variant: str, folder: Path) -> list[Version]:

@@ -2,12 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from numpy.typing import NDArray
 
 Arrays = Sequence[NDArray[Any]]
 Device = Literal["auto", "cpu", "cuda"]
+
+
+@dataclass(frozen=True)
+class SelfTimed:
+    """A call into another process, which returns the seconds that the work took there."""
+
+    call: Callable[[], float]
+
+    def __call__(self) -> float:
+        return self.call()
 
 
 class Runner(ABC):

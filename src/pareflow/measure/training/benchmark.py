@@ -14,8 +14,8 @@ import torch
 from torch import nn
 
 from pareflow.errors import PareflowError, first_line
+from pareflow.host import describe_host, usable_cores
 from pareflow.layers import Im2ColConv, QuantizedIm2ColConv
-from pareflow.measure.host import describe_host, usable_cores
 from pareflow.measure.stopwatch import Stopwatch
 from pareflow.measure.training.forecast import Forecast, Seen, with_pilots
 from pareflow.measure.training.memory import available_memory

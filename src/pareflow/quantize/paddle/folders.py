@@ -1,0 +1,147 @@
+"""The ways in: a variant of the pipeline, an ONNX file, a Paddle model, or an XML config."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pareflow.errors import PareflowError
+from pareflow.formats import sha256_of
+from pareflow.host import usable_cores
+from pareflow.images.crops import Crops
+from pareflow.images.datasets import draw_from_folder
+from pareflow.images.folders import find_photographs
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.delivery import delivering
+from pareflow.models.feed import Feed
+from pareflow.models.files import require_file
+from pareflow.quantize.paddle.config import read_configs
+from pareflow.quantize.paddle.options import Options
+from pareflow.quantize.paddle.quantizer import MOST_SET_ASIDE, PaddleModel
+from pareflow.quantize.photographs import Inputs
+from pareflow.quantize.source import Source
+from pareflow.quantize.standalone import preprocessing_for
+from pareflow.runtimes.absences import Absence, note_absence
+from pareflow.runtimes.paddle.process import PaddleProcess
+from pareflow.runtimes.paddle.record import FLOAT, INT8, RECORD, PaddleFiles, PaddleRecord
+
+logger = logging.getLogger(__name__)
+
+_FILES = [*(file.name for name in (INT8, FLOAT) for file in PaddleFiles.of(Path(name))), RECORD]
+
+
+def quantize_variant(
+    variant: str, onnx: Path, photographs: Crops, options: Options, folder: Path, threads: int
+) -> None:
+    """A model that Paddle cannot convert, or that collapses, is noted for the report."""
+    images, missing = Inputs.of(photographs), ["fp32", "int8"]
+    with PaddleProcess(threads, quantizes=True) as process:
+        process.call("start", "ready")  # a broken installation is no fault of the model's
+        try:
+            model = PaddleModel.converted(process, threads, Source.load(onnx), images, folder)
+            missing.remove("fp32")
+            model.quantize(images, options, folder)
+        except PareflowError as error:
+            for precision in missing:
+                note_absence(Absence(variant, "paddle", precision, "failed", str(error)), folder)
+
+
+def quantize_onnx(
+    folder: Path, onnx: Path, images: Path, changes: Mapping[str, Any] | None, options: Options
+) -> None:
+    source, threads = Source.load(onnx), usable_cores()
+    preprocessing = preprocessing_for(onnx, Feed.of(source.model), source.preprocessing, changes)
+    with delivering(folder, _FILES, _was_written_by_us) as draft:
+        inputs = _drawn(images, draft, preprocessing, options)
+        with PaddleProcess(threads, quantizes=True) as process:
+            model = PaddleModel.converted(process, threads, source, inputs, draft)
+            model.quantize(inputs, options, draft)
+
+
+def quantize_paddle(
+    folder: Path,
+    files: PaddleFiles,
+    images: Path,
+    changes: Mapping[str, Any] | None,
+    options: Options,
+    input_name: str = "",
+) -> None:
+    _require_inputs(files, images)
+    threads = usable_cores()
+    # The float model may be the one that an earlier run left in this folder.
+    names = [name for name in _FILES if (folder / name).resolve() not in map(Path.resolve, files)]
+    if INT8 not in names:
+        raise PareflowError(f"The int8 model would replace {files.program}. Choose another folder.")
+    with (
+        delivering(folder, names, _was_written_by_us) as draft,
+        PaddleProcess(threads, quantizes=True) as process,
+    ):
+        model = PaddleModel.open(process, threads, files)
+        if input_name not in ("", model.feed.name):
+            logger.warning("the model's one input is '%s', not '%s'", model.feed.name, input_name)
+        preprocessing = preprocessing_for(files.program, model.feed, None, changes)
+        model.quantize(_drawn(images, draft, preprocessing, options), options, draft)
+
+
+def quantize_configs(file: Path, defaults: Options) -> None:
+    """All are read before any is run, and one that fails does not stop the rest."""
+    configs, failed = read_configs(file, defaults), []
+    if len({config.output.resolve() for config in configs}) < len(configs):
+        raise PareflowError(f"Two entries of {file} have the same <SaveDir>. Give each its own.")
+    for each in configs:
+        try:
+            quantize_paddle(
+                each.output,
+                each.model,
+                each.images,
+                each.preprocessing,
+                each.options,
+                each.input_name,
+            )
+            logger.info("%s: wrote %s", each.name, each.output / INT8)
+        except (PareflowError, OSError) as error:
+            if len(configs) == 1:
+                raise
+            logger.error("%s: %s", each.name, error)
+            failed.append(each.name)
+    if failed:
+        raise PareflowError(f"{', '.join(failed)} of {file} failed.")
+
+
+def paddle_files(path: Path) -> PaddleFiles:
+    """From a program, its parameters, or the folder that holds them."""
+    if path.is_dir():
+        found = sorted(path.glob("*.pdiparams"))
+        if len(found) != 1:
+            raise PareflowError(
+                f"{path} holds {len(found)} .pdiparams files. Name a .pdmodel file."
+            )
+        path = found[0]
+    return PaddleFiles.of(path.with_suffix(".pdmodel") if path.suffix == ".pdiparams" else path)
+
+
+def _require_inputs(files: PaddleFiles, images: Path) -> None:
+    """Before Paddle is installed or started."""
+    newer = files.program.with_suffix(".json")
+    if newer.is_file() and (files.program == newer or not files.program.exists()):
+        raise PareflowError(
+            f"{newer} is in Paddle 3's .json program format (PIR), which PaddleSlim cannot read. "
+            "Export it again with FLAGS_enable_pir_api=0 for a .pdmodel, or give an ONNX file."
+        )
+    for file in files:
+        require_file(file)
+    find_photographs(images)
+
+
+def _drawn(images: Path, draft: Path, preprocessing: Preprocessing, options: Options) -> Inputs:
+    """Enough for the batches, once a quarter is set aside."""
+    count = max(-(-options.batch_size * options.batch_nums * 4 // 3), 2 * MOST_SET_ASIDE) + 1
+    return Inputs.of(draw_from_folder(images, draft / "calibration", preprocessing, count))
+
+
+def _was_written_by_us(file: Path) -> bool:
+    try:
+        written = PaddleRecord.load(file.parent).files
+    except PareflowError:
+        return False
+    return file.name == RECORD or written.get(file.name) == sha256_of(file)

@@ -1,0 +1,1 @@
+"""PaddlePaddle, in an environment and a process of its own: it needs an older NumPy than ours."""

@@ -1,0 +1,40 @@
+"""A Paddle model's files, and `paddle.json`: how it was quantized, and how to run it."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from pareflow.formats import Format
+
+RECORD = "paddle.json"
+INT8, FLOAT = "model.pdmodel", "model.float.pdmodel"
+_FORMAT = Format("paddle", 1)
+
+
+class PaddleFiles(NamedTuple):
+    program: Path
+    parameters: Path
+
+    @classmethod
+    def of(cls, program: Path) -> Self:
+        return cls(program, program.with_suffix(".pdiparams"))
+
+
+@dataclass(frozen=True)
+class PaddleRecord:
+    options: dict[str, Any]
+    int8_operators: list[str]  # for `enable_mkldnn_int8`; empty means all
+    preprocessing: dict[str, Any]
+    photographs: int
+    set_aside: int
+    loss: float  # estimated, in points, on those set aside
+    agreement: float | None
+    files: dict[str, str]  # the SHA-256 of each that was written with this record
+
+    def save(self, folder: Path) -> None:
+        _FORMAT.write(folder / RECORD, asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        with _FORMAT.reading(folder / RECORD) as content:
+            return cls(**content)

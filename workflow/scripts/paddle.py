@@ -1,0 +1,22 @@
+"""Convert one variant for PaddlePaddle, and quantize it with PaddleSlim."""
+
+from pareflow.flow.step import Step, run_step
+from pareflow.host import usable_cores
+from pareflow.images.crops import Crops
+from pareflow.models.card import ONNX
+from pareflow.quantize.paddle.folders import quantize_variant
+from pareflow.quantize.paddle.options import Options
+
+
+def paddle(step: Step) -> None:
+    quantize_variant(
+        step.variant,
+        step.input("export") / ONNX,
+        Crops.load(step.input("data") / "calibration"),
+        Options.of(step.params.paddle),
+        step.output,
+        step.threads or usable_cores(),
+    )
+
+
+run_step(paddle)
