@@ -3,7 +3,7 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: report setup gpu test lint benchmarks lock
+.PHONY: report setup gpu test test-slurm lint benchmarks docs lock
 
 report: setup gpu
 	$(BIN)/snakemake --cores 4 reports/
@@ -28,6 +28,13 @@ gpu: setup
 # One thread each, or the two workers' thread pools spin against each other.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Starts a one-node cluster on this machine: it needs root, and Debian's slurm-wlm and munge.
+test-slurm: setup
+	$(BIN)/pytest tests/slurm
+
+docs: setup
+	$(BIN)/python -m pareflow.params.reference > docs/parameters.md
 
 lint: setup
 	$(BIN)/ruff check .

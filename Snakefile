@@ -24,7 +24,9 @@ for stage in schedule.graph.stages.values():
         params:
             command=stage.command,  # `shell` is evaluated after the loop has moved on
             reason=schedule.reasons.get(stage.name, "forced"),
-        threads: (lambda wildcards: workflow.cores) if stage.all_cores else 1
+        threads: schedule.threads(stage)
+        resources:
+            **schedule.resources(stage),
         message: "{rule}: {params.reason}"
         shell: "set +u; {params.command}"
 

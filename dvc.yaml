@@ -253,12 +253,12 @@ stages:
     outs: [artifacts/training]
 
   report:
-    desc: Write results.csv, metrics.json and index.html.
+    desc: Choose the model to ship, and write the page, the tables and recommended/.
     cmd: ${python} workflow/scripts/report.py
-    params: [partition.variants, engine.precisions, measure]
+    params: [model, data, prune, quantize, engine, paddle, partition, measure, latency, training, report]
     deps:
       - artifacts/probe/report.json
-      - artifacts/data/evaluation
+      - artifacts/data
       - artifacts/model
       - artifacts/original
       - artifacts/reference
@@ -288,7 +288,7 @@ metrics:
 
 plots:
   - reports/frontier.csv:
-      template: scatter
+      template: workflow/frontier.json
       title: Accuracy against latency
       x: latency_ms
       y: accuracy

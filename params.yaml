@@ -40,14 +40,14 @@ engine:                          # TensorRT, for this host; skipped where there 
 
 paddle:                          # PaddleSlim; its first run installs 0.9 GB into ~/.cache/pareflow
   variants: [dense]              # [] turns this step off
-  algo: avg                      # or abs_max, hist, mse, KL
+  algo: abs_max                  # or avg, hist, mse, KL
   hist_percent: null             # for hist: 0.9999
   round_type: round
   is_full_quantize: false        # true also runs sums, pools and the head in int8
   bias_correction: false
   onnx_format: true              # false keeps the file at full size
   batch_size: 8
-  batch_nums: 8
+  batch_nums: 4
   max_loss: 5                    # points of top-1; beyond it the row has failed
 
 partition:
@@ -59,11 +59,11 @@ partition:
   rtol: 1.0e-3                   # with the optimiser on, one above this share of a tensor fails
 
 measure:
-  runtimes: [onnxruntime, torch] # the first is the one in metrics.json
+  runtimes: [onnxruntime, torch] # for the float models
   device: auto                   # a GPU where there is one; or cpu, or cuda
 
 latency:
-  batch_sizes: [1, 8]            # the first is the one in metrics.json
+  batch_sizes: [1, 8]            # the report decides by the first
   threads: null                  # every physical core
   seconds: 2                     # of timed runs, per variant, runtime and batch size
 
@@ -84,3 +84,7 @@ training:                        # what one SGD step costs, with convolution as 
   cuda_graphs: false             # on a GPU
   threads: null
   device: auto
+
+report:                          # it recommends the fastest model shown to be within these
+  max_accuracy_loss: 1           # points of top-1
+  min_agreement: 95              # percent; used only without labels

@@ -22,7 +22,7 @@ from pareflow.runtimes.catalogue import paddle_versions
 MOST_LOST, LARGEST = 1, 0.26  # points, and the share of the float model's size, by default
 SETTINGS = [
     "",
-    "--algo abs_max",
+    "--algo avg",
     "--algo hist",
     "--algo mse",
     "--algo KL",

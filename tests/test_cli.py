@@ -8,10 +8,13 @@ import numpy as np
 import onnx
 import photographs
 import pytest
+from onnx_models import Builder, resnet
+from typer.testing import CliRunner
 from workspaces import CHECKOUT, Workspace
 
+from pareflow.cli import app
 from pareflow.measure.latency import Timings
-from pareflow.models.checkpoint import load_checkpoint
+from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.metadata import read_card
 
 
@@ -33,23 +36,26 @@ def write_onnx(file, signature, body="y = Relu(x)"):
     onnx.save(onnx.parser.parse_model(f"{header} graph {signature} {{ {body} }}"), file)
 
 
-def test_prune_then_export_the_checkpoint_then_time_both(here):
-    photographs.write_classes(here / "photos", {"red": 3})
-    options = ("--macs", "0.5", "--images", "photos", "--preprocessing", "{crop: 16}")
-    output = here.run("pareflow", "prune", "networks:chain", *options, "-o", "out/half")
+def test_the_readmes_single_steps(here):
+    photographs.write_classes(here / "photos", {"red": 3, "blue": 3})
+    shutil.copytree(CHECKOUT / "partitions", here / "partitions")
+    tiny = {
+        "timm:resnet18.tv_in1k": "networks:chain --preprocessing '{crop: 16}'",
+        "pareflow time": "pareflow time --seconds 0.01",
+    }
+    output = "".join(here.run(*words) for words in readme_commands("pareflow split", tiny))
     assert "agrees with the original on" in output
-    assert sorted(file.name for file in (here / "out/half").iterdir()) == [
-        "model.json",
-        "model.onnx",
-        "model.safetensors",
-        "pruning.json",
-    ]
-    assert (
-        load_checkpoint(here / "out/half").cost().macs <= 0.5 * networks.load("chain").cost().macs
-    )
+    made = {file.name for file in (here / "out").rglob("*")}
+    assert made >= {"model.int8.onnx", "manifest.json", "model.int8.engine", "model.pdmodel"}
+    most = 0.5 * networks.load("chain").cost().macs
+    assert load_checkpoint(here / "out/half").cost().macs <= most
 
+
+def test_export_a_checkpoint_then_time_it(here, monkeypatch):
+    save_checkpoint(networks.load("chain"), here / "out/half")
     (here / "out/half/notes.txt").write_text("mine")
-    here.run("pareflow", "export", "out/half", "-o", "out/half")
+    monkeypatch.chdir(here.root)
+    CliRunner().invoke(app, ["export", "out/half", "-o", "out/half"], catch_exceptions=False)
     assert (here / "out/half/notes.txt").read_text() == "mine"
     assert read_card(here / "out/half/model.onnx").preprocessing.crop == (16, 16)
 
@@ -88,6 +94,24 @@ def test_output_never_replaces_a_file_that_is_not_ours(here):
     )
     assert "model.safetensors, which pareflow did not write" in output
     assert (here / "model.safetensors").read_text() == "the user's only copy"
+
+
+def test_time_keeps_a_timings_file_that_is_not_ours(here):
+    write_onnx(here / "m.onnx", "(float[2, 3] x) => (float[2, 3] y)")
+    (here / "timings.json").write_text("[1]")
+    assert "did not write" in refusal(here, "time", "m.onnx", "-o", ".")
+
+
+def test_a_write_that_fails_leaves_the_earlier_files(here):
+    b = Builder()
+    b.save(here / "m.onnx", b.head(resnet(b)))
+    split = f"pareflow split m.onnx '{CHECKOUT}/partitions/balanced.yaml' -o out"
+    here.run("sh", "-c", split)
+    before = {file: file.read_bytes() for file in here.root.rglob("*") if file.is_file()}
+    output = here.run("sh", "-c", f"trap '' XFSZ; ulimit -f 4; {split}", fails=True)
+    assert "File too large" in output
+    assert "Traceback" not in output
+    assert {file: file.read_bytes() for file in here.root.rglob("*") if file.is_file()} == before
 
 
 def test_time_takes_any_onnx_file(here):

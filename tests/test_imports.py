@@ -1,5 +1,6 @@
 """What the probe takes a script to depend on, and the direction of the package's own imports."""
 
+import re
 import subprocess
 import sys
 from importlib import metadata
@@ -56,10 +57,15 @@ def test_what_only_some_hosts_have_is_no_input_of_a_portable_step(step):
     assert "keras" in imports_of(SCRIPTS / f"{step}.py", ["keras"]).libraries
 
 
-def test_the_library_knows_nothing_of_the_pipeline():
-    for file in (CHECKOUT / "src/pareflow").glob("*/**/*.py"):
-        if file.parent.name not in ("cli", "flow", "params"):
-            assert not {"pareflow.flow", "pareflow.params"} & imports_of(file).files.keys(), file
+def test_imports_point_down_the_table_in_the_docs():
+    table = (CHECKOUT / "docs/architecture.md").read_text().partition("## The package")[2]
+    rows = re.findall(r"^\| (`.*?) \|", table.partition("\n## ")[0], re.MULTILINE)
+    level = {name: n for n, row in enumerate(rows) for name in re.findall(r"`(\w+)", row)}
+    package = CHECKOUT / "src/pareflow"
+    for file in set(package.rglob("*.py")) - set(package.glob("__*")):
+        own = file.relative_to(package).parts[0].removesuffix(".py")
+        for other in re.findall(r"from pareflow\.(\w+)", file.read_text()):
+            assert other == own or level[other] > level[own], f"{file} imports {other}"
 
 
 def test_steps_and_verbs_without_a_pytorch_model_do_not_import_torch():

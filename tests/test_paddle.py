@@ -44,7 +44,7 @@ CONFIG = """<Config>
     <Path>{photographs}</Path><Mean>123.675, 116.28, 103.53</Mean><Std>[58 57 57]</Std>
     <ChannelSwap>[2, 1, 0]</ChannelSwap><BatchSize>5</BatchSize><BatchNum>2</BatchNum>
   </Dataset>
-  <QuantizationParameters><SaveDir>{out}</SaveDir><Algorithm>abs_max</Algorithm></QuantizationParameters>
+  <QuantizationParameters><SaveDir>{out}</SaveDir><Algorithm>avg</Algorithm></QuantizationParameters>
 </Config>"""
 
 
@@ -115,7 +115,7 @@ def test_an_xml_config_runs_each_entry_on_the_users_own_model(folder, tmp_path, 
         pareflow("c.xml")
     assert Path("model.pdiparams").read_bytes() == before
     record = PaddleRecord.load(Path("b c"))
-    assert (record.options["algo"], record.photographs) == ("abs_max", 10)
+    assert (record.options["algo"], record.photographs) == ("avg", 10)
     assert (record.preprocessing["crop"], record.preprocessing["channels"]) == ([16, 16], "rgb")
 
 

@@ -9,7 +9,9 @@ from pareflow.flow.settings import parse_section, read_settings
 from pareflow.params import Params
 from pareflow.params.inputs import PreprocessingParams
 from pareflow.params.pruning import VariantParams
+from pareflow.params.reference import reference
 from pareflow.params.values import locate
+from pareflow.partition.plan import read_plan
 from pareflow.prune.finetune import Finetuning
 from pareflow.prune.variant import Variant
 
@@ -126,3 +128,26 @@ def test_preprocessing_on_the_command_line():
 def test_the_librarys_defaults_are_those_of_params_yaml():
     values = VariantParams.model_validate({"macs": 0.5, "finetune": True}).model_dump()
     assert Variant.of(values, min_channels=2) == Variant(macs=0.5, finetune=Finetuning())
+
+
+def test_the_reference_is_the_one_that_the_code_gives():
+    assert SHIPPED.with_name("docs").joinpath("parameters.md").read_text() == reference(), (
+        "make docs"
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: " + "[" * 5000,
+        "a: &a [*a]",
+        "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)),
+        "#" * 2**21,
+    ],
+    ids=["deep", "endless", "multiplying", "large"],
+)
+def test_yaml_past_a_limit_is_refused_before_it_is_built(tmp_path, text):
+    (file := tmp_path / "params.yaml").write_text(text)
+    for read in (read_settings, read_plan):
+        with pytest.raises(PareflowError, match="the limit"):
+            read(file)

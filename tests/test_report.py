@@ -2,62 +2,40 @@ import csv
 import json
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
+from reports import TINY, model, results
 
 from pareflow.host import describe_host
 from pareflow.images.crops import Crops
-from pareflow.images.preprocessing import Preprocessing
 from pareflow.measure.accuracy import rank_classes
 from pareflow.measure.latency import Timing, Timings
-from pareflow.measure.statistics import Estimate
-from pareflow.models.card import Card, Cost
 from pareflow.prune.record import Epoch, LayerChange, Record
 from pareflow.quantize.record import GraphRecord, LayerRecord, Quantization
 from pareflow.report.page import write_page
-from pareflow.report.results import Results, Row, Score, agreement, score
+from pareflow.report.rows import Row
 from pareflow.report.tables import write_metrics, write_results_csv
 
-TINY = Preprocessing(1, (1, 1))
+
+def plain(folder, names, **others):
+    return results(folder, [model(name, 1, noise=0.5) for name in names], count=4, **others)
 
 
-def results(names, source="photos", host="desk", unreadable=(), records=None):
-    estimate = Estimate(50, 40, 60)
-    timings = [Timing(name, "torch", "fp32", "cpu", 1, 1, [[1.0], [2.0]]) for name in names]
-    rows = [
-        Row(
-            timing,
-            timings[0],
-            estimate,
-            Score(estimate, estimate),
-            None,
-            estimate,
-            Cost(1, 1),
-            "file",
-            1,
-        )
-        for timing in timings
-    ]
-    return Results(
-        Card("timm:model", TINY, 3),
-        Crops(Path(), source, TINY, ["a"], [0], 1, list(unreadable), 0),
-        Timings(replace(describe_host(), name=host), names[0], 0, timings),
-        rows,
-        records or {},
-    )
+def scored(ranking, original, labels):
+    return Row(None, None, None, ranking, original, labels, None, 0)
 
 
 def test_scores_count_the_right_photographs():
     original = np.array([[0, 1, 2, 3, 4], [1, 0, 2, 3, 4], [5, 4, 3, 2, 1], [0, 1, 2, 3, 4]])
     variant = np.array([[0, 1, 2, 3, 4], [0, 2, 3, 4, 1], [5, 4, 3, 2, 1], [1, 0, 2, 3, 5]])
     labels = [0, 1, 0, 5]
-    top1, top5 = (score(variant, original, labels, top) for top in (1, 5))
+    row = scored(variant, original, labels)
+    top1, top5 = row.top1, row.top5
     assert (top1.value.value, top1.change.value) == (25, -25)
     assert (top5.value.value, top5.change.value) == (75, 25)
-    assert agreement(variant, original).value == 50
-    assert score(variant, original, None, top=1) is None
+    assert (row.agreement.value, row.tally) == (50, (4, 2, 0, 1))
+    assert scored(variant, original, None).top1 is None
 
 
 def test_nan_scores_are_never_right_and_never_agree(tmp_path):
@@ -67,22 +45,23 @@ def test_nan_scores_are_never_right_and_never_agree(tmp_path):
 
     (tmp_path / "crops.bgr").write_bytes(bytes(6))
     ranking = rank_classes(Broken(), Crops(tmp_path, "", TINY, ["a", "b"], [0, 0], 2, [], 0))
-    assert score(ranking, ranking, [0, 0], top=5).value.value == 0
-    assert agreement(ranking, ranking).value == 0
+    row = scored(ranking, ranking, [0, 0])
+    assert row.top5.value.value == row.agreement.value == 0
 
 
 @pytest.mark.parametrize("variants", [1, 3, 4, 7, 20])
 def test_metrics_fit_a_terminal_and_name_the_host(tmp_path, variants):
-    write_metrics(results(["host", *map(str, range(variants - 1))]), tmp_path / "metrics.json")
+    names = ["dense", "host", *map(str, range(variants - 1))]
+    write_metrics(plain(tmp_path, names), tmp_path / "metrics.json")
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    assert metrics.pop("host") == "desk"
-    assert len(metrics) == min(variants, 7)
-    assert sum(map(len, metrics.values())) <= 15
-    assert all({"speedup", "top1"} <= measures.keys() for measures in metrics.values())
+    assert [metrics.pop(key) for key in ("host", "ship", "speedup", "top1")][::3] == ["desk", 75]
+    assert list(metrics) == ["host:", *names[2:]][:6]
+    assert all(measures.keys() == {"speedup", "top1"} for measures in metrics.values())
 
 
 def test_users_text_stays_text(tmp_path):
-    hostile = results(["_软件 a"], source="<b>x</b>", host="=1+1", unreadable=["<img src=x>.jpg"])
+    texts = {"source": "<b>x</b>", "host": "=1+1", "unreadable": ["<img src=x>.jpg"]}
+    hostile = plain(tmp_path, ["_软件 a"], **texts)
     write_page(hostile, tmp_path / "index.html")
     write_results_csv(hostile, tmp_path / "results.csv")
     page = (tmp_path / "index.html").read_text()
@@ -95,9 +74,9 @@ def test_users_text_stays_text(tmp_path):
 
 @pytest.mark.parametrize(("source", "warned"), [("sample", True), ("photos", False)])
 def test_the_page_flags_demonstration_data_and_unstable_timings(tmp_path, source, warned):
-    write_page(results(["dense"], source), tmp_path / "index.html")
+    write_page(plain(tmp_path, ["dense"], source=source), tmp_path / "index.html")
     page = (tmp_path / "index.html").read_text()
-    assert ("demonstration data" in page.partition("<h2>")[0]) == warned
+    assert ("demonstration data" in page.partition("</section>")[0]) == warned
     assert '<small class="unstable">' in page
 
 
@@ -108,7 +87,7 @@ def test_the_page_shows_each_layer_before_and_after_and_the_learning_curves(tmp_
         "fixed": Record([LayerChange("stem", 64, 64, None, None, None, True)]),
         "light": Record([LayerChange("stem", 64, 48, "spatial", 32, 0.0125, False)], epochs),
     }
-    write_page(results(list(records), records=records), tmp_path / "index.html")
+    write_page(plain(tmp_path, records, records=records), tmp_path / "index.html")
     page = (tmp_path / "index.html").read_text().partition("<h2>Layers")[2]
     text = " ".join(re.sub("<[^>]*>", " ", page).split())
     assert "fixed light stem 12.50 64 64, cannot shrink 48, rank 32 (k×1, 1×k)" in text
@@ -134,7 +113,7 @@ def test_the_page_says_when_int8_is_no_gain_and_why(tmp_path, int8_ms, flags, ta
     ]
     host = replace(describe_host(), system="Linux x86_64", flags=flags)
     shown = replace(
-        results(["dense"]),
+        plain(tmp_path, ["dense"]),
         timings=Timings(host, "dense", 0, timings),
         quantizations={"dense": Quantization(1, 24, graph, graph, 0, [], {}, "")},
     )

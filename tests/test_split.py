@@ -285,7 +285,7 @@ def test_explicit_parts_may_name_weights_and_leave_out_a_shortcut(block):
         ("", "a plan is one of"),
         ("cuts: [a", "plan.yaml, line 1"),
         ("cuts: " + "[" * 5000, "limit of 8 levels"),
-        ("cuts: [&a a" + ", *a" * 2000 + "]", "1000 aliases"),
+        ("cuts: [&a a" + ", *a" * 20_000 + "]", "10,000 values"),
         ("parts: 6", "has 5 nodes to share out"),
         ("parts: 2.5", "whole number from 2"),
         ("{parts: 2, by: mac}", "Did you mean 'macs'"),

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -78,6 +79,17 @@ class Workspace:
     def rows(self):
         with (self / "reports/results.csv").open() as file:
             return {(row["variant"], row["runtime"]): row for row in csv.DictReader(file)}
+
+
+def readme_commands(block_with, replacements):
+    """The words of each command in one of the README's blocks, less `source`."""
+    blocks = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.DOTALL)
+    (block,) = (block for block in blocks if block_with in block)
+    for old, new in replacements.items():
+        assert old in block
+        block = block.replace(old, new)
+    commands = [shlex.split(line, comments=True) for line in block.splitlines()]
+    return [words for words in commands if words[0] != "source"]
 
 
 def planned(dry_run):

@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from pareflow.models.from_torch import torch2onnx
     from pareflow.partition.chain import PartitionedModel
     from pareflow.quantize.calibration import Calibration
+    from pareflow.runtimes.predictor import Predictor
     from pareflow.runtimes.tensorrt.inference import InferenceTRT
 
 __all__ = [
     "Calibration",
     "InferenceTRT",
     "PartitionedModel",
+    "Predictor",
     "Stopwatch",
     "fastai2onnx",
     "keras2onnx",
@@ -34,6 +36,7 @@ _HOMES = {
     "Calibration": "pareflow.quantize.calibration",
     "InferenceTRT": "pareflow.runtimes.tensorrt.inference",
     "PartitionedModel": "pareflow.partition.chain",
+    "Predictor": "pareflow.runtimes.predictor",
     "Stopwatch": "pareflow.measure.stopwatch",
     "fastai2onnx": "pareflow.models.from_fastai",
     "keras2onnx": "pareflow.models.from_keras",

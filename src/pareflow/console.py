@@ -7,6 +7,11 @@ from contextlib import contextmanager
 
 from pareflow.errors import PareflowError
 
+_PIPELINE_EXTRA = (
+    *("dvc", "jinja2", "matplotlib", "onnxscript", "safetensors", "snakemake", "timm", "torch"),
+    "torchvision",
+)
+
 
 @contextmanager
 def console(prefix: str) -> Iterator[None]:
@@ -20,6 +25,13 @@ def console(prefix: str) -> Iterator[None]:
         yield
     except (PareflowError, OSError) as error:
         sys.exit(f"{prefix}: error: {error}")
+    except ModuleNotFoundError as error:
+        if (package := str(error.name).partition(".")[0]) not in _PIPELINE_EXTRA:
+            raise
+        sys.exit(
+            f"{prefix}: error: This needs {package}. Install pareflow with its `pipeline` extra, "
+            'as in: pip install ".[pipeline]"'
+        )
     except KeyboardInterrupt:
         logger.warning("interrupted")
         sys.exit(130)

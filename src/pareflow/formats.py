@@ -51,6 +51,13 @@ class Format:
         except (KeyError, TypeError, AttributeError) as error:
             raise PareflowError(f"{path} is damaged: {first_line(error)}.") from None
 
+    def wrote(self, path: Path) -> bool:
+        try:
+            self.read(path)
+        except PareflowError:
+            return False
+        return True
+
     def read(self, path: Path) -> dict[str, Any]:
         if not path.is_file():
             raise PareflowError(f"{path} does not exist.")

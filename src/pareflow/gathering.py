@@ -5,11 +5,14 @@ from pareflow.images.crops import Crops
 from pareflow.measure.latency import TIMINGS, Timings
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.card import Card, why_no_module
+from pareflow.params import Params
 from pareflow.params.pruning import ORIGINAL
 from pareflow.prune.record import Record
 from pareflow.quantize.record import Quantization
-from pareflow.report.partitions import PlanResults
-from pareflow.report.results import Results, gather_rows
+from pareflow.report.decision import Limits
+from pareflow.report.partitions import Split
+from pareflow.report.results import Results
+from pareflow.report.rows import gather_rows
 from pareflow.runtimes.absences import Absence, absences_in, skipped
 
 _SCORING = ("reference", "accuracy", "accuracy_int8", "accuracy_engine", "accuracy_paddle")
@@ -20,25 +23,36 @@ def gather_results(step: Step) -> Results:
     evaluation = Crops.load(step.input("data") / "evaluation")
     predictions = [folder for name in _SCORING for folder in step.inputs(name).values()]
     checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
-    variants, parts_timings = step.params.partition.variants, step.inputs("partition_latency")
+    exports, parts_timings = step.inputs("export"), step.inputs("partition_latency")
+    split = [name for name in step.params.partition.variants if name in exports]
+    calibration = Crops.load(step.input("data") / "calibration")
     training = step.inputs("training").get("")
     return Results(
         card=Card.of_checkpoint(step.input("model")),
         evaluation=evaluation,
         timings=timings,
         rows=gather_rows(timings, predictions, checkpoints, evaluation.labels),
+        limits=Limits(**step.params.report.model_dump()),
         records={name: Record.load(folder) for name, folder in step.inputs("prune").items()},
         quantizations={n: Quantization.load(f) for n, f in step.inputs("quantize").items()},
         training=TrainingResults.load(training) if training else None,
         plans={
-            name: PlanResults.load(folder, parts_timings[name], variants)
-            for name, folder in step.inputs("partition").items()
+            plan: {name: Split.load(folder / name, parts_timings[plan] / name) for name in split}
+            for plan, folder in step.inputs("partition").items()
         },
         absences=_absences(step, timings),
         skipped={
             f"{name} {variant}".strip(): reason
             for name in ("training", "partition")
             for variant, reason in step.skipped(name).items()
+        },
+        unreadable=[
+            f"{c.source}/{name}" for c in (evaluation, calibration) for name in c.unreadable
+        ],
+        parameters={
+            name: getattr(step.params, name).model_dump(exclude_unset=True)
+            for name in Params.model_fields
+            if name != "version"
         },
     )
 

@@ -2,10 +2,11 @@
 
 import csv
 import json
+import re
 import shutil
 
 import pytest
-from workspaces import CHECKOUT, TOOLS, Workspace, built
+from workspaces import CHECKOUT, TOOLS, Workspace, built, readme_commands
 
 
 def experiments(workspace):
@@ -13,16 +14,20 @@ def experiments(workspace):
     return {row["Experiment"]: row for row in table}
 
 
-def test_an_experiment_is_shown_compared_and_plotted(workspace):
-    output = workspace.run("dvc", "exp", "run", "-n", "batched", "-S", "latency.batch_sizes=[64]")
-    assert built(output) == {"latency", "report"}
+def test_the_readmes_experiment_is_shown_compared_and_plotted(workspace):
+    cheaper = {"prune.variants.light.macs=0.6": "latency.batch_sizes=[64]"}
+    *_, ran, table, compared = (
+        workspace.run(*words) for words in readme_commands("dvc repro", cheaper)
+    )
+    assert built(ran) == {"latency", "report"}
     metrics = workspace.json("reports/metrics.json")
-    shown = experiments(workspace)["batched"]
+    name, shown = next(each for each in experiments(workspace).items() if each[0])
     assert (shown["latency.batch_sizes"], shown["host"]) == ("[64]", metrics["host"])
-    assert float(shown["half.latency_ms"]) == metrics["half"]["latency_ms"]
-
-    change = json.loads(workspace.run("dvc", "metrics", "diff", "--json"))["reports/metrics.json"]
-    assert change["half.latency_ms"]["new"] == metrics["half"]["latency_ms"]
+    assert float(shown["half.speedup"]) == metrics["half"]["speedup"]
+    assert name in table
+    assert max(map(len, table.splitlines())) <= 120
+    assert re.search(rf"workspace +{name}", compared)
+    assert f"{float(workspace.rows()['half', 'torch']['top1']):.1f}%" in compared
 
     plot = json.loads(workspace.run("dvc", "plots", "diff", "--json"))["data"][
         "reports/frontier.csv"
@@ -34,7 +39,7 @@ def test_an_experiment_is_shown_compared_and_plotted(workspace):
 
 def test_a_queued_experiment_runs_its_own_code_and_finds_untracked_files(workspace):
     shutil.copytree(CHECKOUT / "src", workspace / "src")
-    workspace.append("src/pareflow/report/tables.py", "\nMAX_METRICS = 5\n")
+    workspace.append("src/pareflow/report/tables.py", "\nMAX_METRICS = 4\n")
     workspace.commit()
     workspace.run(
         "dvc", "exp", "run", "--queue", "-n", "queued", "-S", "+data.evaluation_images=10"
@@ -42,8 +47,8 @@ def test_a_queued_experiment_runs_its_own_code_and_finds_untracked_files(workspa
     workspace.append("src/pareflow/report/tables.py", "\nraise SystemExit('the wrong copy')\n")
     workspace.run("dvc", "exp", "run", "--run-all")
     shown = experiments(workspace)["queued"]
-    assert (shown["data.evaluation_images"], float(shown["dense.top1"])) == ("10", 90)
-    assert shown["dense.agreement"] == ""
+    assert (shown["data.evaluation_images"], float(shown["top1"])) == ("10", 90)
+    assert shown["half.top1"] == ""
 
 
 @pytest.mark.parametrize("tool", TOOLS)

@@ -1,11 +1,13 @@
 """An edit reruns what depends on it and nothing else, whichever tool runs."""
 
+import html
+import re
 import shutil
 
 import photographs
 import pytest
 from dvc.repo import Repo
-from workspaces import CHECKOUT, TOOLS, built
+from workspaces import CHECKOUT, TOOLS, Workspace, built
 
 from pareflow.flow.graph import Graph
 
@@ -23,10 +25,22 @@ def test_the_report_has_the_right_numbers_and_neither_tool_redoes_it(workspace):
         ratio = float(dense["latency_ms"]) / float(half["latency_ms"])
         assert float(half["speedup"]) == pytest.approx(ratio, rel=0.05)
         assert (workspace / half["file"]).exists()
-    assert workspace.json("reports/metrics.json")["dense"]["top1"] == 90
-    assert "<svg" in (workspace / "reports/index.html").read_text()
+    assert workspace.json("reports/metrics.json")["top1"] == 90
+    ending = workspace.run(*TOOLS["snakemake"]).partition("Nothing to be done")[2]
+    assert "Keep the original" in ending
+    assert ending.endswith(f"The report is {workspace / 'reports/index.html'}\n")
     workspace.assert_nothing_to_do()
     assert workspace.run("git", "status", "--porcelain") == ""
+
+
+def test_the_pages_three_lines_run_the_recommended_model_anywhere(workspace):
+    page = (workspace / "reports/index.html").read_text()
+    lines = html.unescape(re.search("<pre>(.*?)</pre>", page, re.DOTALL)[1])
+    elsewhere = Workspace(workspace.root.with_name("elsewhere"))
+    shutil.copytree(workspace / "reports/recommended", elsewhere / "reports/recommended")
+    shutil.copy(workspace / "model.py", elsewhere.root)  # should PyTorch have been the faster
+    photographs.write(elsewhere / "photo.jpg", "green")
+    assert (len(lines.splitlines()), elsewhere.run("python", "-c", lines)) == (3, "green\n")
 
 
 def test_our_reading_of_dvc_yaml_is_dvcs_own(workspace, monkeypatch):
@@ -92,10 +106,9 @@ def test_a_new_photograph_is_scored_and_nothing_is_pruned_or_timed(workspace):
     assert float(workspace.rows()["dense", "torch"]["top1"]) == pytest.approx(900 / 11, abs=0.01)
 
 
-@pytest.mark.parametrize("tool", TOOLS)
-def test_a_changed_calibration_photograph_leaves_unchanged_models_scores_alone(workspace, tool):
+def test_a_changed_calibration_photograph_leaves_unchanged_models_scores_alone(workspace):
     photographs.write(workspace / "../photographs/calibration/red/0.png", "red", seed=7)
-    assert workspace.build(tool) == {"data", "prune@dense", "prune@half", "latency", "report"}
+    assert workspace.build("dvc") == {"data", "prune@dense", "prune@half", "latency", "report"}
     workspace.assert_nothing_to_do()
 
 

@@ -13,18 +13,17 @@ def test_an_onnx_file_goes_through_and_what_cannot_run_is_a_row_with_the_reason(
     workspace.set("model", {"source": "my model.onnx"})
     workspace.set("measure.device", "auto")
     workspace.set("training.batch_sizes", [1])
-    for step in ("quantize", "engine"):
+    for step in ("quantize", "engine", "paddle"):
         workspace.set(f"{step}.variants", ["dense", "half"])
     output = workspace.run(*TOOLS["snakemake"])
+    assert "Select jobs" not in output
     assert "engine@dense: skipped: There is no NVIDIA GPU here" in output
 
     no_module = "skipped: This needs a PyTorch module, and my model.onnx is used as an ONNX graph."
     rows = list(csv.DictReader((workspace / "reports/results.csv").read_text().splitlines()))
     statuses = {(r["variant"], r["runtime"], r["precision"]): r["status"] for r in rows}
-    assert [(r["precision"], r["top1"]) for r in rows if r["status"] == "ok"] == [
-        ("fp32", "90.0"),
-        ("int8", "90.0"),
-    ]
+    measured = {(r["runtime"], r["precision"]): r["top1"] for r in rows if r["status"] == "ok"}
+    assert measured == {(r, p): "90.0" for r in ("onnxruntime", "paddle") for p in ("fp32", "int8")}
     assert int(rows[0]["macs"]) == 16 * (27 * 196 + 6)
     assert statuses["dense", "torch", "fp32"] == statuses["half", "tensorrt", "fp16"] == no_module
     assert statuses["dense", "tensorrt", "int8"].startswith("skipped: There is no NVIDIA GPU")
@@ -32,7 +31,7 @@ def test_an_onnx_file_goes_through_and_what_cannot_run_is_a_row_with_the_reason(
     workspace.assert_nothing_to_do()
 
     elsewhere = planned(workspace.run(*TOOLS["snakemake"], "--dry-run", PAREFLOW_HOST="another"))
-    assert "engine@dense" in elsewhere
-    assert not {"calibrate@dense", "quantize@dense"} & elsewhere
+    assert {"engine@dense", "accuracy_paddle@dense"} <= elsewhere
+    assert not {"calibrate@dense", "quantize@dense", "paddle@dense"} & elsewhere
     (workspace / "my model.onnx.data").touch()
     assert "model" in planned(workspace.run(*TOOLS["snakemake"], "--dry-run"))

@@ -1,5 +1,5 @@
 """Validate params.yaml, and fingerprint the host, the code and the user's files."""
 
-from pareflow.flow.probe import run_probe
+from pareflow.flow.upkeep import run_probe
 
 run_probe()

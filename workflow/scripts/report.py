@@ -1,4 +1,4 @@
-"""Write results.csv, metrics.json, index.html, the training files, and the data of `dvc plots`."""
+"""Choose the model to ship, and write the page, the tables and `recommended/`."""
 
 from pareflow.flow.step import Step, run_step
 from pareflow.gathering import gather_results

@@ -13,7 +13,7 @@ from pareflow.cli.engines import doctor, engine
 from pareflow.cli.graphs import quantize, split
 from pareflow.cli.models import export, prune
 from pareflow.cli.paddle import paddle
-from pareflow.cli.results import time
+from pareflow.cli.results import compare, time
 from pareflow.console import console
 
 logger = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def init(folder: Annotated[Path, typer.Argument(file_okay=False)]) -> None:
     logger.info("In %s, edit params.yaml and run: snakemake --cores 4 reports/", folder)
 
 
-for verb in (init, prune, export, quantize, split, engine, paddle, time, doctor):
+for verb in (init, prune, export, quantize, split, engine, paddle, time, compare, doctor):
     app.command()(verb)
 
 

@@ -1,5 +1,6 @@
-"""`time`: the verb that measures."""
+"""`time` and `compare`: the verbs that show a table."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -28,12 +29,14 @@ def time(
     """Time ONNX models side by side in ONNX Runtime."""
     import rich
 
-    from pareflow.measure.latency import TIMINGS
+    from pareflow.measure.latency import TIMINGS, is_timings
     from pareflow.measure.onnx_files import time_onnx_files
+    from pareflow.models.delivery import delivering
     from pareflow.report.terminal import timings_table
 
     shapes = parse_shapes(shape)
-    with host_lock(exclusive=True):
+    delivery = delivering(output, [TIMINGS], is_timings) if output else nullcontext()
+    with host_lock(exclusive=True), delivery as draft:
         timings = time_onnx_files(
             models,
             batch_sizes=batch or [],
@@ -42,7 +45,26 @@ def time(
             device=device,
             seconds=seconds,
         )
-    rich.print(timings_table(timings))
-    if output:
-        output.mkdir(parents=True, exist_ok=True)
-        timings.save(output / TIMINGS)
+        rich.print(timings_table(timings))
+        if draft:
+            timings.save(draft / TIMINGS)
+
+
+def compare(
+    runs: Annotated[
+        list[str] | None,
+        Argument(
+            help="Experiments, commits, workspaces or results.csv files. By default, this "
+            "workspace and its experiments."
+        ),
+    ] = None,
+    batch: Annotated[int | None, Option(min=1, help="By default, the first run's first.")] = None,
+) -> None:
+    """Put experiments, or other hosts' results, side by side."""
+    import rich
+
+    from pareflow.flow.experiments import current_experiments, results_of
+    from pareflow.report.comparison import comparison_table, read_results
+
+    names = runs or current_experiments() or ["workspace"]
+    rich.print(comparison_table({n: read_results(results_of(n), n) for n in names}, batch))

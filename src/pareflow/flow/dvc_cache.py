@@ -13,7 +13,7 @@ from dvc.stage.cache import RunCacheNotFoundError
 
 from pareflow.errors import PareflowError
 from pareflow.flow.digests import Digests
-from pareflow.flow.graph import PROBE, VERIFY, Graph
+from pareflow.flow.graph import PROBE, REPORTS, VERIFY, Graph
 from pareflow.flow.receipts import is_damaged, stale_stages, why_stale
 
 logger = logging.getLogger(__name__)
@@ -41,14 +41,19 @@ def restore_built_stages(graph: Graph, wanted: Collection[str]) -> None:
                     logger.info("restored %s from DVC's cache", stage.output)
 
 
-def commit_fresh_stages(graph: Graph) -> None:
-    """`dvc commit --force`, but never of a stale stage, which DVC would then take as done."""
+def commit_fresh_stages(graph: Graph) -> list[Path]:
+    """`dvc commit --force`, but never of a stale stage, which DVC would then take as done.
+
+    Returns their outputs.
+    """
     stale = stale_stages(graph, Digests())
+    fresh = {name: stage.output for name, stage in graph.stages.items() if name not in stale}
     with _repository() as repo:
-        for name in [PROBE, *(name for name in graph.stages if name not in stale)]:
+        for name in [PROBE, *fresh]:
             repo.commit(name, force=True, relink=False)
-        if "report" not in stale:
+        if REPORTS in fresh.values():
             repo.commit(VERIFY, force=True)
+    return list(fresh.values())
 
 
 def evict_damaged_copies(folder: Path) -> None:

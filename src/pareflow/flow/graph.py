@@ -16,6 +16,7 @@ from pareflow.flow.settings import PARAMS_FILE, Settings, read_settings, read_ya
 GRAPH_FILE = Path("dvc.yaml")
 SCRIPTS = Path("workflow/scripts")
 ARTIFACTS = Path("artifacts")
+REPORTS = Path("reports")
 STATE = Path(".pareflow")  # untracked, and safe to delete between runs
 PROBE, VERIFY = "probe", "verify"  # the first and last stages under DVC; they build nothing
 
@@ -29,6 +30,8 @@ class Stage:
     output: Path
     exclusive: bool  # nothing else runs on the host meanwhile
     all_cores: bool
+    gpu: bool  # it gains from one
+    host_bound: bool
 
     @property
     def step(self) -> str:
@@ -88,14 +91,17 @@ def _stage(name: str, body: dict[str, Any], settings: Settings) -> Stage:
                 f"{PARAMS_FILE} has no `{key}`, which DVC needs because stage {name} declares it. "
                 "Put it back; a section may be just `{}`."
             ) from None
-    meta = body.get("meta", {})
-    exclusive = meta.get("exclusive", False) or any(s.is_timed() for s in settings.sections(params))
+    meta, sections = body.get("meta", {}), settings.sections(params)
+    deps, timed = tuple(map(Path, body.get("deps", []))), any(s.is_timed() for s in sections)
+    exclusive = meta.get("exclusive", False) or timed
     return Stage(
         name=name,
         command=body["cmd"],
         params=params,
-        deps=tuple(map(Path, body.get("deps", []))),
+        deps=deps,
         output=Path(outs[0]),
         exclusive=exclusive,
         all_cores=exclusive or meta.get("all_cores", False),
+        gpu=meta.get("gpu", False) or any(section.wants_gpu() for section in sections),
+        host_bound=timed or ARTIFACTS / PROBE / "host.json" in deps,
     )

@@ -12,29 +12,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pareflow.console import console
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests, combined, write_whole
 from pareflow.flow.graph import ARTIFACTS, PROBE, SCRIPTS, Graph, Stage
 from pareflow.flow.imports import imports_of
-from pareflow.flow.upkeep import clear_away
 from pareflow.formats import Format
-from pareflow.host import describe_host
+from pareflow.host import Host, describe_host
 from pareflow.images.folders import find_photographs
 
 FINDINGS = ARTIFACTS / PROBE
 _FORMAT = Format("probe", 1)
 _ABSENT = "no.variants"  # a name that no variant can have
 _BUILDS_THE_MODEL = "pareflow.models.sources"
-
-
-def run_probe() -> None:
-    """The probe as DVC runs it."""
-    with console(PROBE):
-        graph, digests = Graph.load(), Digests()
-        probe(graph, digests)
-        clear_away(graph, digests)
-        digests.save()
 
 
 def make_user_modules_importable() -> None:
@@ -44,7 +33,8 @@ def make_user_modules_importable() -> None:
     sys.path += [str(workspace.resolve()), str(workspace.resolve() / "src")]
 
 
-def probe(graph: Graph, digests: Digests) -> None:
+def probe(graph: Graph, digests: Digests, host: Host) -> None:
+    """`host` is where the steps that are bound to one will run."""
     make_user_modules_importable()
     findings: dict[Path, str] = {}
     for stage in graph.stages.values():
@@ -55,7 +45,7 @@ def probe(graph: Graph, digests: Digests) -> None:
             )
         for file in _probed_deps(stage):
             if file not in findings:
-                findings[file] = _finding(file, stage, graph, digests)
+                findings[file] = _finding(file, stage, graph, digests, host)
     for file, text in findings.items():
         write_whole(file, text)
     _stand_in_for_absent_steps(graph)
@@ -75,7 +65,8 @@ def require_current_findings(stage: Stage, graph: Graph, digests: Digests) -> No
     outdated = [
         str(file)
         for file in _probed_deps(stage)
-        if not file.exists() or file.read_text("utf-8") != _finding(file, stage, graph, digests)
+        if not file.exists()
+        or file.read_text("utf-8") != _finding(file, stage, graph, digests, describe_host())
     ]
     if outdated:
         raise PareflowError(
@@ -109,15 +100,15 @@ def _probed_deps(stage: Stage) -> list[Path]:
     return [dep for dep in stage.deps if dep.parent == FINDINGS]
 
 
-def _finding(file: Path, stage: Stage, graph: Graph, digests: Digests) -> str:
+def _finding(file: Path, stage: Stage, graph: Graph, digests: Digests, host: Host) -> str:
     if file.stem == "host":
-        return _FORMAT.dumps(asdict(describe_host()))
+        return _FORMAT.dumps(asdict(host))
     if file.stem == "platform":
-        return _FORMAT.dumps({"system": describe_host().system})
-    return _FORMAT.dumps(_step_fingerprint(stage, graph, digests))
+        return _FORMAT.dumps({"system": host.system})
+    return _FORMAT.dumps(_step_fingerprint(stage, graph, digests, host))
 
 
-def _step_fingerprint(stage: Stage, graph: Graph, digests: Digests) -> dict[str, Any]:
+def _step_fingerprint(stage: Stage, graph: Graph, digests: Digests, host: Host) -> dict[str, Any]:
     script = SCRIPTS / f"{stage.step}.py"
     if not script.is_file():
         raise PareflowError(f"Stage {stage.name} needs the script {script}.")
@@ -131,7 +122,7 @@ def _step_fingerprint(stage: Stage, graph: Graph, digests: Digests) -> dict[str,
         "files": {
             key: _content(path, digests) for s in sections for key, path in s.user_files().items()
         },
-        "host": asdict(describe_host()) if any(s.is_timed() for s in sections) else None,
+        "host": asdict(host) if any(s.is_timed() for s in sections) else None,
     }
 
 

@@ -4,21 +4,29 @@ Each rule's output is an empty stamp, which exists when its stage is fresh. If t
 the output, Snakemake would judge by file times, which say nothing once DVC has restored a folder.
 """
 
+import atexit
+import logging
 import os
 import shutil
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from pareflow.console import console
+from pareflow.flow.cluster import Cluster
 from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_cache import commit_fresh_stages, restore_built_stages
-from pareflow.flow.graph import STATE, Graph, Stage
+from pareflow.flow.graph import REPORTS, STATE, Graph, Stage
 from pareflow.flow.probe import probe
 from pareflow.flow.receipts import RECEIPT, stale_stages
+from pareflow.flow.terminal import quieten_snakemake, show_summary
 from pareflow.flow.upkeep import clear_away
+from pareflow.host import describe_host
 from pareflow.locks import lock
+
+logger = logging.getLogger(__name__)
 
 _STAMPS = STATE / "fresh"
 _UNRECORDED = STATE / "unrecorded"  # exists from the start of a run until DVC has its results
@@ -33,22 +41,33 @@ class Schedule:
         os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         with console("pareflow"):
             self.graph = Graph.load()
+            self._cluster: Cluster | None = None
             if workflow.is_main_process:
                 other = "the other Snakemake run in this workspace"
                 self._held.enter_context(lock(STATE / "snakemake.lock", holder=other, wait=False))
                 # These outlive `kill -9` and know nothing of DVC's runs. Our lock replaces them.
                 for records in ("locks", "incomplete", "metadata"):
                     shutil.rmtree(Path(".snakemake", records), ignore_errors=True)
+                self._choose_where_to_run()
                 self._stamp_fresh_stages()
                 # Snakemake calls no hook when it has nothing to do.
                 if not self.reasons and (_UNRECORDED.exists() or not Path("dvc.lock").exists()):
                     self._record()
+                if not self.reasons and not workflow.output_settings.dryrun:
+                    atexit.register(show_summary)
 
     def stamp(self, stage: Stage) -> str:
         return str(_STAMPS / stage.name)
 
     def inputs(self, stage: Stage) -> list[str]:
         return [self.stamp(other) for other in self.graph.upstream(stage)]
+
+    def threads(self, stage: Stage) -> Callable[[object], int] | int:
+        # A function, as `workflow.cores` fails under `--unlock`.
+        return (lambda wildcards: int(self._workflow.cores)) if stage.all_cores else 1
+
+    def resources(self, stage: Stage) -> dict[str, Any]:
+        return self._cluster.resources(stage) if self._cluster else {}
 
     def targets(self) -> dict[str, list[str]]:
         """The stamps behind `reports/`, and behind any other output named on the command line."""
@@ -70,21 +89,33 @@ class Schedule:
             forced = {rule.name for rule in self._workflow.dag.forcerules} & due
             for name in forced & self.graph.stages.keys():
                 (self.graph.stages[name].output / RECEIPT).unlink(missing_ok=True)
+            logger.info("%d step(s) to bring up to date", len(due & self.graph.stages.keys()))
             restore_built_stages(self.graph, due - forced)
 
     def finish(self) -> None:
         with console("pareflow"):
-            self._record()
+            if REPORTS in self._record():
+                atexit.register(show_summary)  # after Snakemake's own last words
 
-    def _record(self) -> None:
-        commit_fresh_stages(
-            Graph.load()
-        )  # loaded again: DVC records the parameters as they are now
+    def _record(self) -> list[Path]:
+        """Returns the outputs that are fresh."""
+        graph = Graph.load()  # again: DVC records the parameters as they are now
+        fresh = commit_fresh_stages(graph)
         _UNRECORDED.unlink(missing_ok=True)
+        return fresh
+
+    def _choose_where_to_run(self) -> None:
+        workflow = self._workflow
+        if "slurm" in workflow.config:
+            self._cluster = Cluster.find(
+                workflow.config["slurm"] or {}, ask=not workflow.output_settings.dryrun
+            )
+        elif not (workflow.output_settings.dryrun or workflow.output_settings.verbose):
+            quieten_snakemake()
 
     def _stamp_fresh_stages(self) -> None:
         digests = Digests()
-        probe(self.graph, digests)
+        probe(self.graph, digests, self._cluster.node.host if self._cluster else describe_host())
         self.reasons = stale_stages(self.graph, digests)
         digests.save()
         shutil.rmtree(_STAMPS, ignore_errors=True)

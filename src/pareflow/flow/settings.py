@@ -15,6 +15,7 @@ from ruamel.yaml.error import YAMLError
 from pareflow.errors import PareflowError, nearest
 from pareflow.params import Params
 from pareflow.params.values import Section
+from pareflow.yaml_limits import require_simplicity, require_size
 
 PARAMS_FILE = Path("params.yaml")
 S = TypeVar("S", bound=Section)
@@ -56,7 +57,8 @@ def child(parent: Any, name: str) -> Any:
 def read_yaml(path: Path) -> Any:
     """Parse as DVC does: UTF-8 and YAML 1.2, where `1e-3` is a number and `no` is text."""
     try:
-        return YAML(typ="safe").load(path.read_text(encoding="utf-8"))
+        require_size(path)
+        return _parse(path.read_text(encoding="utf-8"), path)
     except FileNotFoundError:
         raise PareflowError(
             f"There is no {path} here. Change to a workspace, or make one with `pareflow init`."
@@ -67,6 +69,11 @@ def read_yaml(path: Path) -> Any:
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         raise PareflowError(f"{path}{place}: {getattr(error, 'problem', error)}.") from None
+
+
+def _parse(text: str, origin: object) -> Any:
+    require_simplicity(text, origin)
+    return YAML(typ="safe").load(text)
 
 
 def read_settings(path: Path = PARAMS_FILE) -> Settings:
@@ -82,7 +89,7 @@ def parse_section(section: type[S], values: str | dict[str, Any]) -> S:
     """A part of `params.yaml` from the command line: YAML text, or values."""
     try:
         return section.model_validate(
-            YAML(typ="safe").load(values) if isinstance(values, str) else values
+            _parse(values, "The value") if isinstance(values, str) else values
         )
     except YAMLError:
         raise PareflowError(f"'{values}' is not YAML of the form '{{key: value}}'.") from None

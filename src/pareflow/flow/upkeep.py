@@ -1,4 +1,4 @@
-"""Removing what would mislead DVC: leftover folders, and damaged files that it takes for whole."""
+"""Before and after a run: clearing leftover folders, and damaged files that DVC would trust."""
 
 import logging
 import shutil
@@ -8,10 +8,22 @@ from pareflow.console import console
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_cache import evict_damaged_copies
-from pareflow.flow.graph import ARTIFACTS, VERIFY, Graph
+from pareflow.flow.graph import ARTIFACTS, PROBE, VERIFY, Graph
+from pareflow.flow.probe import probe
 from pareflow.flow.receipts import RECEIPT, Receipt, is_damaged
+from pareflow.flow.terminal import show_summary
+from pareflow.host import describe_host
 
 logger = logging.getLogger(__name__)
+
+
+def run_probe() -> None:
+    """The first stage under DVC."""
+    with console(PROBE):
+        graph, digests = Graph.load(), Digests()
+        probe(graph, digests, describe_host())
+        clear_away(graph, digests)
+        digests.save()
 
 
 def clear_away(graph: Graph, digests: Digests) -> None:
@@ -33,6 +45,7 @@ def run_verify() -> None:
                 f"DVC's cache held a damaged copy of {some_of(list(map(str, damaged)))}. It is "
                 "gone now: run the pipeline again."
             )
+        show_summary()
 
 
 def _void_damaged(graph: Graph, digests: Digests) -> list[Path]:

@@ -4,11 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 from pareflow.errors import PareflowError, some_of
 
-_SHIPPED = ("Snakefile", "dvc.yaml", "params.yaml", "partitions", "workflow")
+_SHIPPED = ("Snakefile", "dvc.yaml", "params.yaml", "partitions", "profiles", "workflow")
 _OWNED = ("dvc.lock", "artifacts", "reports")  # a run would replace these
 _IGNORED = ("/.pareflow/", "/.snakemake/", "/artifacts/", "/reports", "__pycache__/")
 
@@ -19,6 +20,9 @@ def create_workspace(folder: Path) -> None:
         raise PareflowError(f"{folder} already has {some_of(taken)}. Choose another folder.")
     if shutil.which("git") is None:
         raise PareflowError("A workspace needs git. Install it and try again.")
+    for package in ("dvc", "snakemake", "torch"):
+        if find_spec(package) is None:
+            raise ModuleNotFoundError(name=package)
 
     folder.mkdir(parents=True, exist_ok=True)
     dvc = (sys.executable, "-m", "dvc")

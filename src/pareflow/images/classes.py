@@ -26,6 +26,14 @@ def read_class_list(file: Path, outputs: int) -> list[str]:
     return names
 
 
+def short_name(names: Sequence[str], index: int) -> str:
+    """`tench` for `n01440764 tench, Tinca tinca`, and the index where names are not known."""
+    if not names:
+        return str(index)
+    wordnet = _WORDNET_ID.match(name := names[index])
+    return (name[wordnet.end() :].partition(",")[0] if wordnet else "") or name
+
+
 class ClassIndex:
     """Looks folders up by WordNet id, class name or index, never by their alphabetical order.
 
@@ -33,7 +41,7 @@ class ClassIndex:
     """
 
     def __init__(self, names: Sequence[str], outputs: int) -> None:
-        self._names, self._outputs = names, outputs
+        self.names, self._outputs = names, outputs
         self._exact: dict[str, set[int]] = defaultdict(set)
         self._main: dict[str, set[int]] = defaultdict(set)
         self._synonyms: dict[str, set[int]] = defaultdict(set)
@@ -55,7 +63,7 @@ class ClassIndex:
             self._exact.get(folder) or self._main.get(key) or self._synonyms.get(key) or ()
         )
         if len(matches) > 1:
-            candidates = some_of([f"{index} ({self._names[index]})" for index in matches])
+            candidates = some_of([f"{index} ({self.names[index]})" for index in matches])
             raise PareflowError(
                 f"Class folder '{folder}' could be {candidates}. Name it by its index."
             )

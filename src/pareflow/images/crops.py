@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -28,6 +28,7 @@ class Crops:
     available: int  # how many the source holds
     unreadable: list[str]
     withheld: int  # left out because the other set has them
+    class_names: list[str] = field(default_factory=list)  # the model's; kept only for evaluation
 
     def __len__(self) -> int:
         return len(self.names)

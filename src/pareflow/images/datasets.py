@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -63,6 +63,8 @@ def write_sets(
     second, _ = _write(
         folder / "evaluation", evaluation, order, evaluation_labels, preprocessing, used
     )
+    second = replace(second, class_names=list(classes.names))
+    second.write_index()
     return first, second
 
 

@@ -1,16 +1,19 @@
 """Photographs on disk, and decoding them."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
-import cv2
 import numpy as np
+from PIL import Image, ImageOps
 
 from pareflow.errors import PareflowError
 from pareflow.images.folders import find_photographs
 from pareflow.images.transforms import Pixels
+
+MAX_PIXELS = 150 * 10**6
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM")
 
 
 class UnreadableError(PareflowError):
@@ -42,12 +45,28 @@ def photographs_in(folder: Path, digest: Callable[[Path], str]) -> list[Photogra
 
 
 def read_photograph(file: Path) -> Pixels:
-    """Upright, 8-bit blue-green-red, whatever the file's own mode and orientation."""
-    # Unlike imread, imdecode fails on a truncated JPEG instead of filling it with grey.
+    """Upright, 8-bit blue-green-red, whatever the file's own mode and orientation.
+
+    By Pillow, as in training. OpenCV cannot tell a size before it decodes, and darkens a TIFF by
+    its alpha.
+    """
+    too_large = f"{file} has over {MAX_PIXELS // 10**6} million pixels, the limit."
     try:
-        pixels = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
-    except (cv2.error, FileNotFoundError, PermissionError):
-        pixels = None
-    if pixels is None:
-        raise UnreadableError(f"{file} is not a readable photograph.")
-    return cast(Pixels, pixels)
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            ImageOps.exif_transpose(image, in_place=True)
+            return np.ascontiguousarray(np.asarray(_in_8_bits(image).convert("RGB"))[..., ::-1])
+    except Image.DecompressionBombError:
+        raise UnreadableError(too_large) from None
+    except Exception as error:  # each of its decoders fails in its own way
+        raise UnreadableError(f"{file} is not a readable photograph.") from error
+
+
+def _in_8_bits(image: Image.Image) -> Image.Image:
+    """`convert` would clip deep greys, and not scale them."""
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode in ("I", "F"):
+        raise ValueError("there is no telling which value is white")
+    return image

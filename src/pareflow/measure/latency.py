@@ -47,6 +47,19 @@ class Timing:
         return self.name if self.precision == "fp32" else f"{self.name}:{self.precision}"
 
     @property
+    def title(self) -> str:
+        return f"{self.name} in {self.precision} on {self.runtime}"
+
+    @property
+    def whole_ms(self) -> list[list[float]]:
+        """From an array in memory to the answer, which is how a GPU compares with a CPU."""
+        return self.with_transfers_ms or self.samples_ms
+
+    @property
+    def whole_median(self) -> float:
+        return float(np.median(self.whole_ms))
+
+    @property
     def key(self) -> tuple[str, str, str]:
         return self.name, self.runtime, self.precision
 
@@ -90,6 +103,10 @@ class Timings:
         content = _FORMAT.read(file)
         timings = [Timing(**timing) for timing in content.pop("timings")]
         return cls(host=Host(**content.pop("host")), timings=timings, **content)
+
+
+def is_timings(file: Path) -> bool:
+    return _FORMAT.wrote(file)
 
 
 def measure_latency(candidates: Sequence[Candidate], baseline: str, seconds: float) -> Timings:

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, stats
 
 CONFIDENCE = 0.95
-_Z = float(stats.norm.ppf((1 + CONFIDENCE) / 2))
 
 
 class Estimate(NamedTuple):
@@ -53,19 +52,30 @@ def ratio_of_means(baseline: Sequence[float], candidate: Sequence[float]) -> Est
     return Estimate(ratio, ratio / factor, ratio * factor)
 
 
+def median_of(samples: ArrayLike) -> Estimate:
+    """Of rounds × calls."""
+    return speedup(samples, np.ones_like(samples))
+
+
 def percentage(hits: NDArray[np.bool_]) -> Estimate:
-    """The share of true values, with Wilson's interval."""
-    low, high = stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(CONFIDENCE, "wilson")
-    return Estimate(100 * float(hits.mean()), 100 * float(low), 100 * float(high))
+    return share_of(int(hits.sum()), len(hits))
+
+
+def share_of(hits: float, count: float, confidence: float = CONFIDENCE) -> Estimate:
+    """In percent, with Wilson's interval."""
+    test = stats.binomtest(round(hits), round(count))
+    low, high = test.proportion_ci(confidence, "wilson")
+    return Estimate(100 * hits / count, 100 * float(low), 100 * float(high))
 
 
 def paired_change(before: NDArray[np.bool_], after: NDArray[np.bool_]) -> Estimate:
-    """The change in points between two scorings of the same photographs.
+    """The change in points between two scorings of the same photographs."""
+    return change_of(int((after & ~before).sum()), int((before & ~after).sum()), len(before))
 
-    Tango's score interval: it uses the pairing, and stays honest when few photographs differ.
-    """
-    count, gained, lost = len(before), int((after & ~before).sum()), int((before & ~after).sum())
-    change = (gained - lost) / count
+
+def change_of(gained: float, lost: float, count: float, confidence: float = CONFIDENCE) -> Estimate:
+    """Tango's score interval: it uses the pairing, and stays honest when few photographs differ."""
+    change, z = (gained - lost) / count, float(stats.norm.ppf((1 + confidence) / 2))
 
     def excess(true_change: float) -> float:
         # The likeliest chance of losing a photograph, were this the true change.
@@ -73,7 +83,7 @@ def paired_change(before: NDArray[np.bool_], after: NDArray[np.bool_]) -> Estima
         constant = lost * true_change * (1 - true_change)
         losing = (math.sqrt(max(linear**2 + 8 * count * constant, 0)) - linear) / (4 * count)
         variance = max(2 * losing + true_change * (1 - true_change), 0) / count
-        return abs(change - true_change) - _Z * math.sqrt(variance)
+        return abs(change - true_change) - z * math.sqrt(variance)
 
     def bound(limit: int) -> float:
         # Just off the estimate, where the variance can be zero.

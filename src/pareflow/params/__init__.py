@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from pareflow.errors import did_you_mean
 from pareflow.params.conversions import EngineParams, PaddleParams, PartitionParams, QuantizeParams
 from pareflow.params.inputs import DataParams, ModelParams
-from pareflow.params.measuring import LatencyParams, MeasureParams, TrainingParams
+from pareflow.params.measuring import LatencyParams, MeasureParams, ReportParams, TrainingParams
 from pareflow.params.pruning import PruneParams
 from pareflow.params.values import Section
 
@@ -24,6 +24,7 @@ class Params(Section):
     measure: MeasureParams = MeasureParams()
     latency: LatencyParams = LatencyParams()
     training: TrainingParams = TrainingParams()
+    report: ReportParams = ReportParams()
 
     @model_validator(mode="after")
     def _chosen_variants_exist(self) -> Self:

@@ -1,4 +1,4 @@
-"""The sections that say how models are timed and scored."""
+"""The sections that say how models are timed, scored and chosen."""
 
 from typing import Annotated, Literal
 
@@ -9,6 +9,7 @@ from pareflow.params.values import (
     Count,
     Device,
     Distinct,
+    Points,
     Section,
     Seed,
     Size,
@@ -63,3 +64,12 @@ class TrainingParams(Section):
     )
     threads: Threads | None = Field(None, description="As `latency.threads`")
     device: Device = Field("auto", description="As `measure.device`")
+
+
+class ReportParams(Section):
+    max_accuracy_loss: Points = Field(
+        1, description="The most points of top-1 that the recommended model may lose"
+    )
+    min_agreement: Points = Field(
+        95, description="Without labels, the least that it must agree with the original, in percent"
+    )

@@ -63,6 +63,9 @@ class VariantParams(Section):
     def is_timed(self) -> bool:
         return self.speedup is not None
 
+    def wants_gpu(self) -> bool:
+        return self.finetune is not None and self.finetune.device != "cpu"
+
 
 class PruneParams(Section):
     min_channels: Count = Field(2, description="No layer is made narrower than this")

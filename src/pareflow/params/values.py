@@ -25,6 +25,10 @@ class Section(BaseModel):
         """Whether these values make a step choose by measured time, which binds it to the host."""
         return False
 
+    def wants_gpu(self) -> bool:
+        """Whether these values make a step gain from one."""
+        return False
+
 
 def locate(path: str) -> Path:
     """Where a path in `params.yaml` points.

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from ruamel.yaml import YAML, events
+from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from pareflow.errors import PareflowError, did_you_mean
+from pareflow.yaml_limits import MAX_BYTES, require_simplicity, require_size
 
 Measure = Literal["latency", "macs", "size"]
 
-_MAX_BYTES, _MAX_DEPTH, _MAX_ALIASES = 2**20, 8, 1000
 _FORMS = "`cuts: [[a], [b, c]]`, `parts: 4`, `parts:` with inputs and outputs, or `glow: FOLDER`"
 
 
@@ -43,7 +43,7 @@ Plan = Cuts | Explicit | Glow | Balanced
 def read_plan(path: Path) -> Plan:
     if path.is_dir():
         return Glow(path)
-    documents = read_documents(path, _MAX_BYTES)
+    documents = read_documents(path, MAX_BYTES)
     try:
         if len(documents) != 1 or not isinstance(documents[0], dict):
             raise ValueError(f"a plan is one of {_FORMS}. Give Glow's profiles as their folder.")
@@ -70,18 +70,9 @@ def is_timed(plan: Plan) -> bool:
 
 def read_documents(file: Path, max_bytes: int) -> list[Any]:
     """Every value stays text: `007` and `1.10` are names here."""
-    if file.stat().st_size > max_bytes:
-        raise PareflowError(f"{file} is over {max_bytes // 2**20} MB, which is the limit.")
-    content, depth, aliases = file.read_bytes(), 0, 0
+    require_size(file, max_bytes)
     try:
-        for event in YAML(typ="base").parse(content):
-            depth += isinstance(event, events.CollectionStartEvent)
-            depth -= isinstance(event, events.CollectionEndEvent)
-            aliases += isinstance(event, events.AliasEvent)
-            if depth > _MAX_DEPTH or aliases > _MAX_ALIASES:
-                raise PareflowError(
-                    f"{file} passes the limit of {_MAX_DEPTH} levels, or of {_MAX_ALIASES} aliases."
-                )
+        require_simplicity(content := file.read_bytes(), file)
         return list(YAML(typ="base").load_all(content))
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from pareflow.report.page import write_page
+from pareflow.report.page import RECOMMENDED, write_page
 from pareflow.report.results import Results
+from pareflow.report.summary import write_summary
 from pareflow.report.tables import (
     write_finetuning_csv,
     write_frontier_csv,
@@ -11,6 +12,7 @@ from pareflow.report.tables import (
     write_results_csv,
 )
 from pareflow.report.training import write_training_files
+from pareflow.runtimes.predictor import pack
 
 
 def write_report(results: Results, folder: Path) -> None:
@@ -20,4 +22,8 @@ def write_report(results: Results, folder: Path) -> None:
     write_metrics(results, folder / "metrics.json")
     if results.training:
         write_training_files(results.training, folder)
+    evaluation, outputs = results.evaluation, range(results.card.outputs)
+    classes = evaluation.class_names or list(map(str, outputs))
+    pack(results.decision.row.version, evaluation.preprocessing, classes, folder / RECOMMENDED)
+    write_summary(results, folder / "summary.txt")
     write_page(results, folder / "index.html")

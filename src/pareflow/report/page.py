@@ -1,17 +1,27 @@
 """`index.html`: one page that needs no other file and no network."""
 
+import json
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from pareflow.measure.latency import STABLE_SPREAD
 from pareflow.measure.training.results import TrainingResults
+from pareflow.report.changes import changes_in
 from pareflow.report.int8 import summarise
+from pareflow.report.numbers import milliseconds
 from pareflow.report.plots import accuracy_against_latency, learning_curves
 from pareflow.report.results import Results
 from pareflow.report.training import settings_of, speedup_of
 from pareflow.report.training_plots import cost_against_batch, largest_cases, layer_times
+from pareflow.report.verdict import verdict_of
+from pareflow.runtimes.predictor import packed_name
+
+RECOMMENDED = "recommended"
 
 
 def write_page(results: Results, file: Path) -> None:
@@ -22,10 +32,9 @@ def write_page(results: Results, file: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    batches = {
-        batch: [row for row in results.rows if row.timing.batch == batch]
-        for batch in dict.fromkeys(row.timing.batch for row in results.rows)
-    }
+    templates.filters["with_code"] = _with_code
+    templates.globals["ms"] = milliseconds
+    chosen = results.decision.row
     shrunken = {name: record for name, record in results.records.items() if record.layers}
     page = templates.get_template("index.html.jinja").render(
         card=results.card,
@@ -33,8 +42,15 @@ def write_page(results: Results, file: Path) -> None:
         timings=results.timings,
         host=results.timings.host,
         rows=results.rows,
-        batches=batches,
-        plot=accuracy_against_latency(next(iter(batches.values()))),
+        batches=results.by_batch,
+        verdict=verdict_of(results),
+        chosen=chosen,
+        chosen_file=Path("reports", RECOMMENDED, packed_name(chosen.version)),
+        plot=accuracy_against_latency(results.headline, chosen, narrow=False),
+        narrow_plot=accuracy_against_latency(results.headline, chosen, narrow=True),
+        changes=changes_in(results),
+        unreadable=results.unreadable,
+        parameters={name: _as_yaml(values) for name, values in results.parameters.items()},
         shrunken=shrunken,
         layers=list(zip(*(record.layers for record in shrunken.values()), strict=True)),
         curves={name: learning_curves(r) for name, r in shrunken.items() if r.epochs},
@@ -47,6 +63,15 @@ def write_page(results: Results, file: Path) -> None:
     )
     # A file's name need not be valid Unicode.
     file.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _with_code(text: str) -> Markup:
+    """Backticks become <code>. All else stays text."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
+def _as_yaml(values: Mapping[str, Any]) -> str:
+    return json.dumps(values, ensure_ascii=False)[1:-1].replace('"', "") or "the defaults"
 
 
 def _training_section(training: TrainingResults | None) -> dict[str, Any]:

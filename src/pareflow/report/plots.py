@@ -1,42 +1,61 @@
 """Plots of accuracy, latency and fine-tuning."""
 
 from collections.abc import Sequence
+from itertools import cycle
+from typing import Any
 
+import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from pareflow.measure.statistics import Estimate, median_of
 from pareflow.prune.record import Record
 from pareflow.report.drawing import drawing, plain_numbers, svg
-from pareflow.report.results import Row
+from pareflow.report.rows import Row, frontier_of
 
 _MARKERS = "os^DvP*Xh<"
 
 
-def accuracy_against_latency(rows: Sequence[Row]) -> str:
+def accuracy_against_latency(rows: Sequence[Row], chosen: Row, *, narrow: bool) -> str:
     """Rows of one batch size: a colour per variant and a shape per runtime and precision."""
     variants = dict.fromkeys(row.timing.name for row in rows)
     colours = {name: f"C{index}" for index, name in enumerate(variants)}
-    markers = dict(zip(dict.fromkeys(map(_kind, rows)), _MARKERS, strict=False))
-    with drawing() as figure:
+    markers = dict(zip(dict.fromkeys(map(_kind, rows)), cycle(_MARKERS), strict=False))
+    with drawing(height=5, width=3.8) if narrow else drawing(height=4.2) as figure:
         axes = figure.subplots()
+        frontier = np.array(
+            [(r.timing.percentile(50), r.accuracy.value) for r in frontier_of(rows)]
+        )
+        axes.step(*frontier.T, where="post", color="0.6", linewidth=1)
         for row in rows:
-            value, low, high = row.accuracy
+            latency = median_of(row.timing.samples_ms)
             axes.errorbar(
-                row.timing.percentile(50),
-                value,
-                yerr=[[max(value - low, 0)], [max(high - value, 0)]],
+                latency.value,
+                row.accuracy.value,
+                xerr=_bars(latency),
+                yerr=_bars(row.accuracy),
                 color=colours[row.timing.name],
                 marker=markers[_kind(row)],
                 capsize=3,
+                linewidth=1,
             )
+        ring: dict[str, Any] = {"marker": "o", "markersize": 15, "fillstyle": "none", "color": "k"}
+        axes.plot(chosen.timing.percentile(50), chosen.accuracy.value, **ring)
         axes.set_xscale("log")
         plain_numbers(axes.xaxis)
         axes.set_xlabel(f"Median latency at batch {rows[0].timing.batch} (ms)")
         axes.set_ylabel("Top-1 (%)" if rows[0].top1 else "Agreement with the original (%)")
         keys = [Line2D([], [], color=colour, linewidth=6) for colour in colours.values()]
         keys += [Line2D([], [], color="grey", marker=m, linestyle="") for m in markers.values()]
-        figure.legend(keys, [*colours, *markers], loc="outside right upper")
+        keys += [Line2D([], [], color="0.6", linewidth=1), Line2D([], [], linestyle="", **ring)]
+        place: Any = "outside lower center" if narrow else "outside right upper"
+        names = [*colours, *markers, "frontier", "recommended"]
+        figure.legend(keys, names, loc=place, ncols=2 if narrow else 1)
         return svg(figure)
+
+
+def _bars(estimate: Estimate) -> list[list[float]]:
+    return [[max(estimate.value - estimate.low, 0)], [max(estimate.high - estimate.value, 0)]]
 
 
 def _kind(row: Row) -> str:

@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from pareflow.report.results import Results, Row
+from pareflow.report.results import Results
+from pareflow.report.rows import Row, frontier_of
 from pareflow.report.spreadsheet import with_interval, write_csv
 
 MAX_METRICS = 16  # so that `dvc exp show` fits a terminal
@@ -18,18 +17,22 @@ def write_results_csv(results: Results, file: Path) -> None:
         named = {key: getattr(absence, key) for key in ("variant", "runtime", "precision")}
         status = f"{absence.status}: {' '.join(absence.reason.split())}"
         blank = dict.fromkeys(rows[0]) | named | {"status": status, "host": rows[0]["host"]}
-        rows += [blank | {"batch": batch} for batch in results.batch_sizes]
+        rows += [blank | {"batch": batch} for batch in results.by_batch]
     write_csv(file, rows)
 
 
 def write_frontier_csv(results: Results, file: Path) -> None:
+    frontier = frontier_of(results.headline)
     points = [
         {
             "variant": row.timing.label,
+            "runtime": row.timing.runtime,
             "latency_ms": round(row.timing.percentile(50), 4),
             "accuracy": round(row.accuracy.value, 2),
+            "frontier": "yes" if row in frontier else "no",
+            "host": results.timings.host.name,
         }
-        for row in results.headline()
+        for row in results.headline
     ]
     write_csv(file, points)
 
@@ -47,20 +50,21 @@ def write_finetuning_csv(results: Results, file: Path) -> None:
 
 
 def write_metrics(results: Results, file: Path) -> None:
-    """The host, then as many measures per variant as fit, the most telling first."""
-    rows = results.headline()[: (MAX_METRICS - 1) // 2]
-    room = (MAX_METRICS - 1) // len(rows)
-    metrics: dict[str, Any] = {"host": results.timings.host.name}
-    for row in rows:
-        measures = {
-            "speedup": round(row.speedup.value, 2),
-            **({"top1": round(row.top1.value.value, 2)} if row.top1 else {}),
-            "agreement": round(row.agreement.value, 2),
-            "latency_ms": float(f"{row.timing.percentile(50):.4g}"),
-        }
-        # A variant may itself be called `host`.
-        name = "host_" if row.timing.label == "host" else row.timing.label
-        metrics[name] = dict(list(measures.items())[:room])
+    """The answer, and then what a sweep would move: each variant in the first runtime."""
+    decision, first = results.decision, results.rows[0].timing.runtime
+    accuracy = "top1" if results.evaluation.labels else "agreement"
+    metrics: dict[str, Any] = {
+        "host": results.timings.host.name,
+        "ship": f"{decision.row.timing.label} {decision.row.timing.runtime}",
+        "speedup": round(decision.winner.gain.value, 2) if decision.winner else 1.0,
+        accuracy: round(decision.row.accuracy.value, 2),
+    }
+    rows = [r for r in results.headline if r.timing.runtime == first and r.timing is not r.baseline]
+    for row in rows[: (MAX_METRICS - len(metrics)) // 2]:
+        measures = {"speedup": round(row.speedup.value, 2), accuracy: round(row.accuracy.value, 2)}
+        # A variant may itself be called `host`, and none has a colon of its own.
+        label = row.timing.label
+        metrics[f"{label}:" if label in metrics else label] = measures
     file.write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
 
 
@@ -68,7 +72,6 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
     timing = row.timing
     record = results.quantizations.get(timing.name) if timing.precision == "int8" else None
     int8 = getattr(record, timing.runtime, None)
-    transfers = timing.with_transfers_ms
     return {
         "variant": timing.name,
         "runtime": timing.runtime,
@@ -78,7 +81,7 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         "latency_ms": round(timing.percentile(50), 4),
         "p90_ms": round(timing.percentile(90), 4),
         "p99_ms": round(timing.percentile(99), 4),
-        "with_transfers_ms": round(float(np.median(transfers)), 4) if transfers else None,
+        "with_transfers_ms": round(timing.whole_median, 4) if timing.with_transfers_ms else None,
         "throughput": round(timing.throughput, 2),
         **with_interval("speedup", row.speedup, digits=3),
         "baseline": f"{row.baseline.label} in {row.baseline.runtime}",
@@ -94,7 +97,7 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         "int8_macs": round(100 * int8.int8_share, 2) if int8 else None,
         "params": row.cost.params,
         "size_bytes": row.size_bytes,
-        "file": row.file,
+        "file": row.version.file.as_posix(),
         "device": timing.device,
         "threads": timing.threads,
         "host": results.timings.host.name,

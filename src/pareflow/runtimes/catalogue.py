@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pareflow.models.card import INT8_ONNX, ONNX, TENSORS, why_no_module
-from pareflow.runtimes.paddle.record import FLOAT, INT8, PaddleFiles
+from pareflow.models.card import DESCRIPTION, INT8_ONNX, ONNX, TENSORS, why_no_module
+from pareflow.runtimes.paddle.record import FLOAT, INT8, RECORD, PaddleFiles
 from pareflow.runtimes.runner import Device, Runner
-from pareflow.runtimes.tensorrt.record import EngineRecord, engines_in
+from pareflow.runtimes.tensorrt.record import EngineRecord, engines_in, record_of
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,17 @@ class Version:
 
     @property
     def size_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files if file.suffix != ".json")
+
+    @property
+    def files(self) -> list[Path]:
+        """All that it needs in order to run."""
+        if self.runtime == "torch":
+            return [self.file / TENSORS, self.file / DESCRIPTION]
         if self.runtime == "paddle":
-            return sum(file.stat().st_size for file in PaddleFiles.of(self.file))
-        return (self.file / TENSORS if self.runtime == "torch" else self.file).stat().st_size
+            record = [self.file.with_name(RECORD)] if self.precision == "int8" else []
+            return [*PaddleFiles.of(self.file), *record]
+        return [self.file, record_of(self.file)] if self.runtime == "tensorrt" else [self.file]
 
     def open(self, *, threads: int, device: Device) -> Runner:
         # Imported here, so that a step pays only for the runtimes that it uses.

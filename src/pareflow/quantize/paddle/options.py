@@ -11,14 +11,14 @@ _HIST_PERCENT = 0.9999
 
 @dataclass(frozen=True)
 class Options:
-    algo: str = "avg"
+    algo: str = "abs_max"
     hist_percent: float | None = None
     round_type: str = "round"
     is_full_quantize: bool = False
     bias_correction: bool = False
     onnx_format: bool = True
     batch_size: int = 8
-    batch_nums: int = 8
+    batch_nums: int = 4
     max_loss: float = 5  # points; a model that loses more has collapsed
 
     def __post_init__(self) -> None:

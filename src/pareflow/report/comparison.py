@@ -1,0 +1,71 @@
+"""Several runs' `results.csv`, side by side."""
+
+import csv
+import io
+from collections.abc import Mapping
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from pareflow.errors import PareflowError
+from pareflow.report.numbers import milliseconds
+
+Rows = list[dict[str, str]]
+_KEY = ("variant", "runtime", "precision")
+_NEEDED = {*_KEY, "batch", "status", "latency_ms", "speedup", "top1", "agreement", "host"}
+
+
+def read_results(content: bytes, origin: str) -> Rows:
+    try:
+        reader = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+        rows = list(reader) if {*(reader.fieldnames or ())} >= _NEEDED else []
+        measured = [(int(row["batch"]), _cell(row)) for row in rows if row["status"] == "ok"]
+    except (ValueError, TypeError, csv.Error):
+        measured = []
+    if not measured:
+        raise PareflowError(f"{origin} is not a results.csv as pareflow writes it.")
+    return rows
+
+
+def comparison_table(runs: Mapping[str, Rows], batch: int | None) -> Table:
+    """Each speed-up is the one that its own run measured. None is worked out between runs."""
+    size = str(batch or next(iter(runs.values()))[0]["batch"])
+    cells = {
+        name: {tuple(row[k] for k in _KEY): row for row in rows if row["batch"] == size}
+        for name, rows in runs.items()
+    }
+    measured = [key for run in cells.values() for key, row in run.items() if row["status"] == "ok"]
+    if not measured:
+        raise PareflowError(f"None of these runs timed a batch of {size}.")
+    table = Table(
+        Column(f"batch {size}", overflow="fold"),
+        *(Column(Text(f"{name}\n{_about(rows)}"), overflow="fold") for name, rows in runs.items()),
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        caption=Text(_caption(runs)),
+        caption_justify="left",
+    )
+    for key in dict.fromkeys(measured):
+        texts = [" ".join(key), *(_cell(run[key]) if key in run else "" for run in cells.values())]
+        table.add_row(*map(Text, texts))
+    return table
+
+
+def _about(rows: Rows) -> str:
+    accuracy = "top-1" if rows[0]["top1"] else "agreement"
+    return f"on {rows[0]['host']}\n{accuracy} of {rows[0].get('photographs', '?')}"
+
+
+def _cell(row: Mapping[str, str]) -> str:
+    if row["status"] != "ok":
+        return row["status"].partition(":")[0]
+    shown, ratio = milliseconds(float(row["latency_ms"])), float(row["speedup"])
+    return f"{shown}\N{NO-BREAK SPACE}ms {ratio:.2f}× {float(row['top1'] or row['agreement']):.1f}%"
+
+
+def _caption(runs: Mapping[str, Rows]) -> str:
+    caption = "Each speed-up is over the original in its own run."
+    if len({rows[0]["host"] for rows in runs.values()}) > 1:
+        return f"{caption} The hosts differ, so the ratio of two columns' times is no speed-up."
+    return f"{caption} A machine drifts between runs, so compare speed-ups and not times."

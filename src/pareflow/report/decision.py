@@ -1,0 +1,112 @@
+"""Which model to ship: the fastest that is shown to be within the limit, and how sure that is."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pareflow.measure.statistics import CONFIDENCE, Estimate, change_of, share_of, speedup
+from pareflow.report.rows import Row
+
+_MOST_PHOTOGRAPHS = 1_000_000
+
+
+class Limits(NamedTuple):
+    max_accuracy_loss: float = 1  # points of top-1
+    min_agreement: float = 95  # percent; only without labels
+
+
+@dataclass(frozen=True)
+class Contender:
+    row: Row
+    gain: Estimate  # its speed-up over the original
+    floor: float  # of its quality
+    confidence: float  # stricter than 95%, so that all contenders' intervals hold together
+
+    @cached_property
+    def quality(self) -> Estimate:
+        """The change in top-1, or without labels, agreement."""
+        return self._quality(scale=1)
+
+    @cached_property
+    def photographs_needed(self) -> int | None:
+        """To qualify, if its rates held. None if no number would do."""
+        count = self.row.tally.scored
+        scales = np.geomspace(1, max(_MOST_PHOTOGRAPHS / count, 1), 500).tolist()
+        enough = bisect_left(scales, True, key=lambda scale: self._quality(scale).low >= self.floor)
+        return int(float(f"{1.05 * count * scales[enough]:.2g}")) if scales[enough:] else None
+
+    @property
+    def qualifies(self) -> bool:
+        return self.quality.low >= self.floor
+
+    @property
+    def undecided(self) -> bool:
+        return self.quality.low < self.floor <= self.quality.high
+
+    @property
+    def is_faster(self) -> bool:
+        return self.gain.low > 1
+
+    def _quality(self, scale: float) -> Estimate:
+        count, agreed, gained, lost = (scale * number for number in self.row.tally)
+        if self.row.labels is None:
+            return share_of(agreed, count, self.confidence)
+        return change_of(gained, lost, count, self.confidence)
+
+
+@dataclass(frozen=True)
+class Decision:
+    limits: Limits
+    original: Row  # in whichever runtime is faster
+    contenders: list[Contender]  # those with a lower median than that, fastest first
+    compared: int
+
+    @property
+    def winner(self) -> Contender | None:
+        return next((each for each in self.contenders if each.qualifies and each.is_faster), None)
+
+    @property
+    def row(self) -> Row:
+        """What to ship."""
+        return self.winner.row if self.winner else self.original
+
+    @property
+    def passed_over(self) -> list[Contender]:
+        """Those that are faster than what is shipped."""
+        return [each for each in self.contenders if _median(each.row) < _median(self.row)]
+
+    @property
+    def close_second(self) -> Contender | None:
+        """One that also qualifies, and that the timings cannot tell from the winner."""
+        for other in self.contenders:
+            if self.winner and other is not self.winner and other.qualifies:
+                ahead = speedup(other.row.timing.whole_ms, self.row.timing.whole_ms)
+                return other if ahead.low <= 1 else None
+        return None
+
+
+def decide(rows: Sequence[Row], baseline: str, limits: Limits) -> Decision:
+    """Among rows of one batch size. On a GPU, the time includes the transfers."""
+    original = min((row for row in rows if _is_original(row, baseline)), key=_median)
+    faster = sorted((row for row in rows if _median(row) < _median(original)), key=_median)
+    # Bonferroni. The choice by time has not seen the photographs, and one model is one test.
+    compared = len({(row.timing.label, row.tally) for row in faster})
+    confidence = 1 - (1 - CONFIDENCE) / max(compared, 1)
+    floor = limits.min_agreement if original.labels is None else -limits.max_accuracy_loss
+    contenders = [
+        Contender(row, speedup(original.timing.whole_ms, row.timing.whole_ms), floor, confidence)
+        for row in faster
+    ]
+    return Decision(limits, original, contenders, compared)
+
+
+def _is_original(row: Row, baseline: str) -> bool:
+    return row.timing.label == baseline and row.timing.runtime in ("onnxruntime", "torch")
+
+
+def _median(row: Row) -> float:
+    return row.timing.whole_median

@@ -1,0 +1,48 @@
+"""`summary.txt`: the short table that ends a run."""
+
+import textwrap
+from pathlib import Path
+
+from tabulate import tabulate
+
+from pareflow.measure.statistics import speedup
+from pareflow.report.numbers import milliseconds
+from pareflow.report.results import Results
+from pareflow.report.rows import frontier_of
+from pareflow.report.verdict import verdict_of
+
+_WIDTH = 80
+
+
+def write_summary(results: Results, file: Path) -> None:
+    """The frontier, the original and the choice. Every speed-up here is over the one original."""
+    decision, verdict = results.decision, verdict_of(results)
+    shown = {row.timing.key: row for row in frontier_of(results.headline)}
+    shown |= {row.timing.key: row for row in (decision.original, decision.row)}
+    lines = [
+        (
+            "→" if row is decision.row else "",
+            row.timing.title,
+            milliseconds(row.timing.percentile(50)),
+            f"{speedup(decision.original.timing.whole_ms, row.timing.whole_ms).value:.2f}×",
+            f"{row.accuracy.value:.1f}%",
+        )
+        for row in sorted(shown.values(), key=lambda row: row.timing.percentile(50))
+    ]
+    accuracy = "top-1" if results.evaluation.labels else "agreement"
+    headings = (
+        "",
+        f"batch {decision.row.timing.batch} on {results.timings.host.name}",
+        "ms",
+        "speed-up",
+        accuracy,
+    )
+    table = tabulate(lines, headings, colalign=["left"] * 2 + ["right"] * 3, disable_numparse=True)
+    paragraphs = [textwrap.fill(f"{verdict.headline}. {verdict.grounds}", _WIDTH)]
+    paragraphs += [
+        textwrap.fill(doubt, _WIDTH, initial_indent="- ", subsequent_indent="  ")
+        for doubt in verdict.doubts
+    ]
+    if failed := [each for each in results.absences if each.status == "failed"]:
+        paragraphs.append(f"- {len(failed)} model(s) failed to build; the report says why.")
+    file.write_text("\n".join([table, "", *paragraphs, ""]), encoding="utf-8", errors="replace")

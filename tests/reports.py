@@ -1,0 +1,51 @@
+"""Made-up results, for the tests of what a report says about them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pareflow.host import describe_host
+from pareflow.images.crops import PIXELS, Crops
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.measure.latency import Timing, Timings
+from pareflow.models.card import Card, Cost
+from pareflow.report.results import Results
+from pareflow.report.rows import Row
+from pareflow.runtimes.catalogue import Version
+
+TINY = Preprocessing(1, (1, 1))
+
+
+def model(name, ms, lost=0, gained=0, runtime="onnxruntime", noise=0.01, transfers=None):
+    """`name` may end in `:int8`."""
+    variant, _, precision = name.partition(":")
+    random = np.random.default_rng(list(f"{name}{runtime}".encode()))
+    samples = ms * np.exp(random.normal(0, noise, (20, 1)) + np.zeros(3))
+    device, whole = ("cuda", (samples + transfers).tolist()) if transfers else ("cpu", None)
+    return (
+        Timing(variant, runtime, precision or "fp32", device, 1, 1, samples.tolist(), whole),
+        lost,
+        gained,
+    )
+
+
+def results(folder, models, count=2000, labelled=True, source="photos", host="desk", **others):
+    """Every label is 0. The original, which comes first, is wrong on the last quarter."""
+    (folder / PIXELS).write_bytes(bytes(3 * count))
+    labels, names = [0] * count if labelled else None, [f"<{n}>.jpg" for n in range(count)]
+    original = (np.arange(count) >= 0.75 * count).astype(int)[:, None]
+    rows = []
+    for timing, lost, gained in models:
+        ranking = original.copy()
+        ranking[:lost], ranking[count - gained :] = 2, 0
+        version = Version(*timing.key, Path("model.onnx"))
+        rows.append(Row(version, timing, models[0][0], ranking, original, labels, Cost(1, 1), 1))
+    timings = [timing for timing, _, _ in models]
+    return Results(
+        Card("timm:model", TINY, 3),
+        Crops(folder, source, TINY, names, labels, count, [], 0, ["cat", "dog", "<b>"]),
+        Timings(replace(describe_host(), name=host), timings[0].name, 0, timings),
+        rows,
+        **others,
+    )

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from reports import model, results
+
+from pareflow.measure.statistics import change_of
+from pareflow.report.decision import Limits
+from pareflow.report.verdict import verdict_of
+
+DENSE = model("dense", 10)
+
+
+def said(shown):
+    verdict = verdict_of(shown)
+    return " | ".join([verdict.headline, verdict.grounds, *verdict.doubts])
+
+
+def test_the_fastest_within_the_limit_is_shipped(tmp_path):
+    models = [DENSE, model("dense:int8", 6, 5, 5), model("light", 8), model("tiny", 1, 900)]
+    text = said(results(tmp_path, models))
+    assert text.startswith("Ship dense in int8 on onnxruntime | It is 1.6")
+    assert "changes top-1 by +0.0 points (-0." in text
+    assert text.endswith("allowing for 3 models compared.")
+
+
+def test_a_model_qualifies_by_its_bound_and_the_report_says_how_many_would_settle_it(tmp_path):
+    few = results(tmp_path, [DENSE, model("light", 5, 3, 2)], count=400)
+    assert few.decision.row.timing.name == "dense"
+    assert said(few).startswith("Keep the original for now | The evidence is too thin")
+    needed = few.decision.contenders[0].photographs_needed
+    assert f"about {needed:,} would settle it" in said(few)
+    for count, winner in ((400 * (needed // 800), "dense"), (400 * (needed // 400 + 1), "light")):
+        scaled = model("light", 5, 3 * count // 400, 2 * count // 400)
+        assert results(tmp_path, [DENSE, scaled], count=count).decision.row.timing.name == winner
+
+
+def test_more_models_compared_means_a_stricter_bound(tmp_path):
+    borderline = model("light", 5, 18, 10)
+    assert -1 < change_of(10, 18, 2000).low < -0.9
+    assert results(tmp_path, [DENSE, borderline]).decision.winner
+    others = [model(f"ruined {n}", 2, 500 + n) for n in range(5)]
+    assert not results(tmp_path, [DENSE, borderline, *others]).decision.winner
+
+
+def test_a_model_past_the_limit_is_seldom_shipped_however_many_try(tmp_path):
+    random, shipped = np.random.default_rng(0), 0
+    for _ in range(20):
+        counts = random.multinomial(600, [0.03, 0.019, 0.951], 4)  # 1.1 points lost
+        models = [model(f"m{n}", 5, lost, gained) for n, (lost, gained, _) in enumerate(counts)]
+        shipped += bool(results(tmp_path, [DENSE, *models], count=600).decision.winner)
+    assert shipped <= 1
+
+
+@pytest.mark.parametrize(("least", "winner"), [(95, "light"), (99, "dense")])
+def test_without_labels_agreement_decides(tmp_path, least, winner):
+    shown = results(
+        tmp_path, [DENSE, model("light", 5, 40)], labelled=False, limits=Limits(1, least)
+    )
+    assert shown.decision.row.timing.name == winner
+    assert "Without labels" in said(shown)
+
+
+@pytest.mark.parametrize(
+    ("others", "expected"),
+    [
+        ([model("slow", 12)], "Keep the original | Nothing measured here beats"),
+        ([model("tiny", 1, 900)], "every faster model loses too much"),
+        ([model("same", 9.5, noise=0.3)], "The timings overlap: same in fp32"),
+        ([model("a", 5, noise=0.1), model("b", 5.01, noise=0.1)], "may be as fast"),
+        ([model("light", 5, 30, 6)], "probably past the limit"),
+    ],
+)
+def test_it_says_when_nothing_wins_or_the_evidence_is_thin(tmp_path, others, expected):
+    assert expected in said(results(tmp_path, [DENSE, *others]))
+
+
+def test_demonstration_data_gives_no_plain_order_to_ship(tmp_path):
+    text = said(results(tmp_path, [DENSE, model("light", 5)], source="sample"))
+    assert text.startswith("On this evidence, ship light")
+    assert "This is demonstration data" in text
+
+
+def test_the_original_is_taken_at_its_fastest_and_a_gpu_with_its_transfers(tmp_path):
+    engine = model("dense:fp16", 1, runtime="tensorrt", transfers=8)
+    models = [DENSE, model("dense", 7, runtime="torch"), model("light", 8), engine]
+    assert results(tmp_path, models).decision.row.timing.title == "dense in fp32 on torch"
