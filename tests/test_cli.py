@@ -10,7 +10,7 @@ import photographs
 import pytest
 from onnx_models import Builder, resnet
 from typer.testing import CliRunner
-from workspaces import CHECKOUT, Workspace
+from workspaces import CHECKOUT, Workspace, readme_commands
 
 from pareflow.cli import app
 from pareflow.measure.latency import Timings

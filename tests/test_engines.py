@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from pareflow import Calibration, InferenceTRT, onnx2trt
 from pareflow.cli import app
-from pareflow.engines import builder, convert
+from pareflow.engines import builder, toolchain
 from pareflow.engines.check import Reference
 from pareflow.engines.folders import engines_of_variant
 from pareflow.engines.inputs import made_up_inputs, signature_of
@@ -65,7 +65,7 @@ def built_from(monkeypatch):
         graphs.append(onnx.load(graph))
         return builder.build_plan(graph, *others)
 
-    monkeypatch.setattr(convert, "build_plan", watched)
+    monkeypatch.setattr(toolchain, "build_plan", watched)
     return graphs
 
 

@@ -77,6 +77,7 @@ def test_the_page_flags_demonstration_data_and_unstable_timings(tmp_path, source
     write_page(plain(tmp_path, ["dense"], source=source), tmp_path / "index.html")
     page = (tmp_path / "index.html").read_text()
     assert ("demonstration data" in page.partition("</section>")[0]) == warned
+    assert ("Point <code>data</code> in" in page) == warned
     assert '<small class="unstable">' in page
 
 

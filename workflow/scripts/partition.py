@@ -1,5 +1,6 @@
 """Split each chosen variant by one plan, and verify the parts."""
 
+import logging
 from fnmatch import fnmatchcase
 
 from pareflow.errors import PareflowError
@@ -22,6 +23,7 @@ def partition(step: Step) -> None:
         raise Skip("partition.variants names no model that was built.")
     if not fnmatchcase(source, chosen.only_for):
         raise Skip(f"It is only for {chosen.only_for}, and the model is {source}.")
+    logging.getLogger("pareflow.partition").setLevel(logging.WARNING)  # the report has its notes
     plan, crops = read_plan(locate(chosen.file)), Crops.load(step.input("data") / "calibration")
     for variant in variants:
         graph = Graph(exports[variant] / ONNX)

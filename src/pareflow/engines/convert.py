@@ -4,29 +4,23 @@ import logging
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from pareflow.engines.builder import build_plan
-from pareflow.engines.check import Reference
 from pareflow.engines.graphs import Calib, Typed, typed_graph
-from pareflow.engines.inputs import made_up_inputs, signature_of
+from pareflow.engines.inputs import signature_of
 from pareflow.engines.settings import Settings, precision_named
 from pareflow.engines.toolchain import Toolchain
+from pareflow.engines.trials import Trials
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
-from pareflow.gpu.device import Device, index_of
+from pareflow.gpu.device import index_of
 from pareflow.host import usable_cores
-from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.delivery import drafting
 from pareflow.models.graphs import read_onnx
 from pareflow.models.metadata import card_in
-from pareflow.runtimes.tensorrt.inference import InferenceTRT
-from pareflow.runtimes.tensorrt.record import EngineRecord, Origin, Trial, record_of
+from pareflow.runtimes.tensorrt.record import EngineRecord, Origin, record_of
 
 logger = logging.getLogger(__name__)
 
@@ -72,22 +66,10 @@ def build_engine(
     if engine.is_dir() or engine.suffix.lower() == ".onnx" or engine.resolve() == onnx.resolve():
         raise PareflowError(f"{engine} is not a name for an engine. Use one such as model.engine.")
     model = read_onnx(onnx)
-    signature, card = (
-        signature_of(model.graph, settings.batch_sizes, settings.shapes),
-        card_in(model, onnx),
-    )
+    signature = signature_of(model.graph, settings.batch_sizes, settings.shapes)
     with drafting(engine.parent) as scratch:
         graph = typed_graph(onnx, model, signature, precision, calib, scratch, usable_cores())
-        draft, timings = scratch / "draft.engine", toolchain.timing_cache()
-        if toolchain.trtexec:
-            toolchain.trtexec.build(graph.file, draft, signature, settings, timings)
-        else:
-            assert toolchain.flavour
-            with Device(settings.device) if toolchain.gpu else nullcontext():
-                flavour, gpu = toolchain.flavour, toolchain.gpu
-                draft.write_bytes(
-                    build_plan(graph.file, signature, settings, flavour, gpu, timings)
-                )
+        toolchain.build(graph.file, draft := scratch / "draft.engine", signature, settings)
         record = EngineRecord(
             fingerprint=toolchain.fingerprint,
             precision=precision,
@@ -103,43 +85,19 @@ def build_engine(
         )
         if toolchain.gpu:
             record.save(draft)
-            preprocessing = card.preprocessing if card else None
-            trials = _tried(draft, record, graph, preprocessing, toolchain, settings.device)
-            record = replace(record, trials=trials)
+            trials = Trials(record, graph, card_in(model, onnx), settings.device)
+            passed = (
+                trials.by_trtexec(draft, toolchain.trtexec)
+                if toolchain.trtexec
+                else trials.in_python(draft)
+            )
+            record = replace(record, trials=passed)
         record.save(draft)
         engine.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(engine)
         record_of(draft).replace(record_of(engine))
     _log(engine, record)
     return record
-
-
-def _tried(
-    engine: Path,
-    record: EngineRecord,
-    graph: Typed,
-    preprocessing: Preprocessing | None,
-    toolchain: Toolchain,
-    device: int,
-) -> list[Trial]:
-    signature, trials = record.signature, []
-    reference = Reference(graph.reference, signature, record.precision, usable_cores())
-    with nullcontext() if toolchain.trtexec else InferenceTRT(engine, device) as runner:
-        for index, (_, batch) in enumerate(signature.profiles):
-            inputs = made_up_inputs(signature, batch, preprocessing, graph.ranges)
-            if toolchain.trtexec:
-                named, *times = toolchain.trtexec.benchmark(
-                    engine, signature, index, inputs, device
-                )
-                outputs = [named.get(name, np.empty(0)) for name in signature.outputs]
-                trial = reference.judge(batch, inputs, outputs)
-                trials.append(Trial(batch, trial.error, trial.allowed, *times))
-            elif runner:
-                # So that what is judged is a graph's replay, on inputs that it has not seen.
-                for seed in (1, 2):
-                    runner.run(made_up_inputs(signature, batch, preprocessing, graph.ranges, seed))
-                trials.append(reference.judge(batch, inputs, runner.run(inputs)))
-    return trials
 
 
 def _command(
@@ -161,13 +119,10 @@ def _log(engine: Path, record: EngineRecord) -> None:
             engine,
         )
     for trial in record.trials:
-        timed = trial.trtexec_ms, trial.trtexec_with_transfers_ms
-        logger.info(
-            "%s at batch %d is within %.2f%% of ONNX Runtime%s",
-            record.precision,
-            trial.batch,
-            100 * trial.error,
-            "; trtexec timed it at {:.3f} ms, and {:.3f} with transfers".format(*timed)
-            if timed[0]
-            else "",
+        said = (
+            f"{record.precision} at batch {trial.batch} is within {trial.error:.2%} of ONNX Runtime"
         )
+        if trial.trtexec_ms is not None:
+            said += f"; trtexec timed it at {trial.trtexec_ms:.3f} ms"
+            said += f", and {trial.trtexec_with_transfers_ms:.3f} with transfers"
+        logger.info("%s", said)

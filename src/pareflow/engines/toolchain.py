@@ -1,15 +1,17 @@
 """What this host would build with, or why it cannot."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import platformdirs
 
+from pareflow.engines.builder import build_plan
 from pareflow.engines.settings import Settings
 from pareflow.engines.trtexec import Trtexec
 from pareflow.errors import UnavailableError
-from pareflow.gpu.device import pycuda
+from pareflow.gpu.device import Device, pycuda
 from pareflow.gpu.driver import Gpu, find_gpu, require_gpu
 from pareflow.runtimes.tensorrt.flavour import (
     FULL,
@@ -19,6 +21,7 @@ from pareflow.runtimes.tensorrt.flavour import (
     installed_flavours,
 )
 from pareflow.runtimes.tensorrt.record import Fingerprint
+from pareflow.runtimes.tensorrt.signature import Signature
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,16 @@ class Toolchain:
             return Fingerprint.here(self.gpu, self.flavour.name, self.flavour.version)
         return Fingerprint.here(self.gpu, FULL, str(self.trtexec))
 
-    def timing_cache(self) -> Path:
+    def build(self, graph: Path, engine: Path, signature: Signature, settings: Settings) -> None:
+        timings = self._timing_cache()
+        if self.trtexec:
+            self.trtexec.build(graph, engine, signature, settings, timings)
+        elif self.flavour:
+            with Device(settings.device) if self.gpu else nullcontext():
+                plan = build_plan(graph, signature, settings, self.flavour, self.gpu, timings)
+            engine.write_bytes(plan)
+
+    def _timing_cache(self) -> Path:
         """Outside any workspace: every model gains from it, and it is of no use on another host."""
         folder = platformdirs.user_cache_path("pareflow") / "tensorrt"
         folder.mkdir(parents=True, exist_ok=True)

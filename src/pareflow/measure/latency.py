@@ -14,6 +14,7 @@ from pareflow.formats import Format
 from pareflow.host import Host, describe_host, usable_cores
 from pareflow.measure.interleave import time_interleaved
 from pareflow.measure.stopwatch import Stopwatch
+from pareflow.progress import INTERVAL
 from pareflow.runtimes.catalogue import Version
 from pareflow.runtimes.runner import Arrays, Device, Runner
 
@@ -113,7 +114,8 @@ def measure_latency(candidates: Sequence[Candidate], baseline: str, seconds: flo
     calls = [runner.prepare(inputs) for _, runner, inputs in candidates]
     on_gpu = [index for index, each in enumerate(candidates) if each.runner.device == "cuda"]
     calls += [partial(candidates[index].runner.run, candidates[index].inputs) for index in on_gpu]
-    logger.info("timing for %g s per case; cases: %d", seconds, len(calls))
+    if seconds * len(calls) > INTERVAL:
+        logger.info("timing %d cases, for %g s each", len(calls), seconds)
     samples = [(each * 1000).round(6).tolist() for each in time_interleaved(calls, seconds)]
     with_transfers = dict(zip(on_gpu, samples[len(candidates) :], strict=True))
     timings = [

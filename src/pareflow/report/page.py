@@ -67,7 +67,7 @@ def write_page(results: Results, file: Path) -> None:
 
 def _with_code(text: str) -> Markup:
     """Backticks become <code>. All else stays text."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _as_yaml(values: Mapping[str, Any]) -> str:

@@ -21,7 +21,7 @@ def accuracy_against_latency(rows: Sequence[Row], chosen: Row, *, narrow: bool) 
     variants = dict.fromkeys(row.timing.name for row in rows)
     colours = {name: f"C{index}" for index, name in enumerate(variants)}
     markers = dict(zip(dict.fromkeys(map(_kind, rows)), cycle(_MARKERS), strict=False))
-    with drawing(height=5, width=3.8) if narrow else drawing(height=4.2) as figure:
+    with drawing(height=5, width=3.8) if narrow else drawing(height=4.2, width=9) as figure:
         axes = figure.subplots()
         frontier = np.array(
             [(r.timing.percentile(50), r.accuracy.value) for r in frontier_of(rows)]

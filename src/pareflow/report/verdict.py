@@ -25,7 +25,7 @@ def verdict_of(results: Results) -> Verdict:
         )
     if not decision.contenders:
         return Verdict("Keep the original", f"Nothing measured here beats {against}.", doubts)
-    if any(each.qualifies or each.photographs_needed for each in decision.contenders):
+    if any(each.qualifies or each.undecided for each in decision.contenders):
         grounds = f"The evidence is too thin to show that anything beats {against}."
         return Verdict("Keep the original for now", f"{grounds} {_rule(results)}", doubts)
     grounds = f"Nothing beats {against}: every faster model loses too much."

@@ -1,0 +1,57 @@
+"""Running a new engine, profile by profile, on made-up pictures."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pareflow.engines.check import Reference
+from pareflow.engines.graphs import Typed
+from pareflow.engines.inputs import made_up_inputs
+from pareflow.engines.trtexec import Trtexec
+from pareflow.host import usable_cores
+from pareflow.models.card import Card
+from pareflow.runtimes.runner import Arrays
+from pareflow.runtimes.tensorrt.inference import InferenceTRT
+from pareflow.runtimes.tensorrt.record import EngineRecord, Trial
+
+
+class Trials:
+    """Each way raises if the engine is wrong."""
+
+    def __init__(self, record: EngineRecord, graph: Typed, card: Card | None, device: int) -> None:
+        self._signature, self._ranges, self._device = record.signature, graph.ranges, device
+        self._preprocessing = card.preprocessing if card else None
+        self._reference = Reference(
+            graph.reference, record.signature, record.precision, usable_cores()
+        )
+
+    def in_python(self, engine: Path) -> list[Trial]:
+        trials = []
+        with InferenceTRT(engine, self._device) as runner:
+            for _, batch in self._signature.profiles:
+                # So that what is judged is a graph's replay, on inputs that it has not seen.
+                for seed in (1, 2):
+                    runner.run(self._inputs(batch, seed))
+                inputs = self._inputs(batch)
+                trials.append(self._reference.judge(batch, inputs, runner.run(inputs)))
+        return trials
+
+    def by_trtexec(self, engine: Path, trtexec: Trtexec) -> list[Trial]:
+        trials = []
+        for profile, (_, batch) in enumerate(self._signature.profiles):
+            inputs = self._inputs(batch)
+            ran = trtexec.benchmark(engine, self._signature, profile, inputs, self._device)
+            outputs = [ran.outputs.get(name, np.empty(0)) for name in self._signature.outputs]
+            trial = self._reference.judge(batch, inputs, outputs)
+            trials.append(
+                replace(
+                    trial,
+                    trtexec_ms=ran.compute_ms,
+                    trtexec_with_transfers_ms=ran.with_transfers_ms,
+                )
+            )
+        return trials
+
+    def _inputs(self, batch: int, seed: int = 0) -> Arrays:
+        return made_up_inputs(self._signature, batch, self._preprocessing, self._ranges, seed)
