@@ -31,7 +31,7 @@ test: setup
 
 # Starts a one-node cluster on this machine: it needs root, and Debian's slurm-wlm and munge.
 test-slurm: setup
-	$(BIN)/pytest tests/slurm
+	$(BIN)/pytest tests/slurm/test_slurm.py
 
 docs: setup
 	$(BIN)/python -m pareflow.params.reference > docs/parameters.md

@@ -16,7 +16,7 @@ def compare(*arguments):
 def test_each_host_keeps_its_own_speed_ups(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     absent = [Absence("light", "tensorrt", "fp16", "skipped", "no GPU")]
-    engine = model("light:fp16", 1, runtime="tensorrt", noise=0)
+    engine = model("light:fp16", 0.25, runtime="tensorrt", noise=0, transfers=0.75)
     for host, ms, others in (("desk", 30, []), ("[b]rack", 7, [engine])):
         (folder := tmp_path / host / "reports").mkdir(parents=True)
         models = [model("dense", ms, noise=0), model("light", ms / 2, 20, noise=0), *others]

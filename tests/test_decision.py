@@ -73,6 +73,26 @@ def test_it_says_when_nothing_wins_or_the_evidence_is_thin(tmp_path, others, exp
     assert expected in said(results(tmp_path, [DENSE, *others]))
 
 
+def test_against_an_original_at_chance_agreement_decides(tmp_path):
+    shown = results(tmp_path, [DENSE, model("tiny", 1, 2000)])
+    for row in shown.rows:
+        row.original[:] = 1
+    shown.rows[0].ranking[:] = 1
+    assert shown.decision.winner is None
+    assert "The original's top-1 is only 0.0%" in said(shown)
+
+
+def test_a_model_that_gives_nan_never_wins(tmp_path):
+    shown = results(tmp_path, [DENSE, model("half", 1)])
+    shown.rows[1].ranking[-1] = -1
+    assert shown.decision.winner is None
+
+
+def test_a_limit_of_zero_cannot_be_shown(tmp_path):
+    shown = results(tmp_path, [DENSE, model("same", 5)], limits=Limits(0, 95))
+    assert "no number of them would show" in said(shown)
+
+
 def test_demonstration_data_gives_no_plain_order_to_ship(tmp_path):
     text = said(results(tmp_path, [DENSE, model("light", 5)], source="sample"))
     assert text.startswith("On this evidence, ship light")

@@ -78,7 +78,7 @@ def test_dense_and_shrunken_models_build_in_each_precision(tmp_path, built_from,
     calibration = Calibration(files, None, shape, tmp_path / "calibration.cache")
     for dtype in ("fp32", np.float16, tensorrt.int8):
         engine = tmp_path / "new/model.engine"
-        record = onnx2trt(file, engine, dtype, calibration, True, 2**28, batch_sizes=[4, 1])
+        record = onnx2trt(file, engine, dtype, calibration, True, 1e9, batch_sizes=np.array([4, 1]))
         assert record == EngineRecord.load(engine)
         assert (record.sha256, record.onnx.sha256) == (sha256_of(engine), sha256_of(file))
         assert (record.signature.profiles, record.trials) == ([(1, 1), (2, 4)], [])
@@ -233,7 +233,11 @@ def test_a_gpu_that_rtx_does_not_support_is_a_skip_that_names_the_package():
         rtx.architecture(Gpu("NVIDIA GeForce RTX 4090", "8.9")) == tensorrt.ComputeCapability.SM89
     )
     with pytest.raises(UnavailableError, match=r"H100.*`pip install tensorrt`"):
-        rtx.require_support(Gpu("NVIDIA H100", "9.0"))
+        rtx.require_support(Gpu("NVIDIA H100", "9.0"), "13.0")
+    with pytest.raises(UnavailableError, match=r"tensorrt<10\.5"):
+        rtx.require_support(Gpu("Tesla V100", "7.0"), "12.4")
+    with pytest.raises(UnavailableError, match=r"driver is for CUDA 12\.4"):
+        rtx.require_support(Gpu("NVIDIA L4", "8.9"), "12.4")
 
 
 def test_a_build_can_aim_at_one_gpu(quantized, tmp_path):

@@ -87,6 +87,7 @@ def keras_model(keras):
     return keras.Sequential(
         [
             keras.Input((12, 16, 3)),
+            layers.RandomFlip(),
             layers.Rescaling(1 / 255),
             layers.Conv2D(8, 3, strides=2, padding="same"),
             layers.BatchNormalization(**statistics),
@@ -109,11 +110,11 @@ def test_keras2onnx_matches_keras_in_its_own_layout(keras_model, tmp_path, shape
 def test_keras2onnx_takes_several_inputs_and_outputs(keras, tmp_path):
     a, b = keras.Input((4,), name="a"), keras.Input((None, 2), name="b")
     pooled = keras.layers.GlobalAveragePooling1D()(b)
-    model = keras.Model([a, b], [keras.layers.Dense(3)(a), pooled])
+    model = keras.Model([a, b], {"pooled": pooled, "dense": keras.layers.Dense(3)(a)})
     with pytest.raises(PareflowError, match="does not fix the size"):
         keras2onnx(model, None, tmp_path / "m.onnx")
     session = onnxruntime.InferenceSession(keras2onnx(model, [(4,), (6, 2)], tmp_path / "m.onnx"))
-    _, actual = session.run(None, {"a": noise(2, 4), "b": noise(2, 6, 2)})
+    (actual,) = session.run(["pooled"], {"a": noise(2, 4), "b": noise(2, 6, 2)})
     np.testing.assert_allclose(actual, noise(2, 6, 2).mean(axis=1), atol=1e-6)
 
 
@@ -193,11 +194,12 @@ def test_fastais_resizing_carries_over(tmp_path, resizing, augmenting, resize, c
     assert (preprocessing.resize, preprocessing.crop) == (resize, crop)
 
 
-def test_resizing_that_pareflow_cannot_do_is_refused_until_it_is_replaced(tmp_path):
-    _, file = learner(tmp_path, lambda vision: vision.Resize(32, method="pad"))
+@pytest.mark.parametrize(("size", "method"), [((32, 32), "pad"), ((32, 22), "crop")])
+def test_resizing_that_pareflow_cannot_do_is_refused_until_it_is_replaced(tmp_path, size, method):
+    _, file = learner(tmp_path, lambda vision: vision.Resize(size, method=method))
     with pytest.raises(PareflowError, match="`resize: 32`"):
         load_fastai(file, {}, trust=True)
-    assert load_fastai(file, {"resize": 32}, trust=True).card.preprocessing.crop == (32, 32)
+    assert load_fastai(file, {"resize": 32}, trust=True).card.preprocessing.crop == size
 
 
 def test_a_pickle_is_not_opened_unless_it_is_trusted(tmp_path):

@@ -1,4 +1,4 @@
-"""Photographs as people have them. Pillow writes each, and OpenCV must read the same picture."""
+"""Photographs as people have them. Each must read as the picture that was saved."""
 
 import struct
 import zlib
@@ -60,11 +60,12 @@ def test_16_bits_are_scaled_and_not_clipped(tmp_path, suffix, mode):
         (8, "ROTATE_270"),
     ],
 )
-def test_a_turned_photograph_is_read_upright(tmp_path, suffix, orientation, stored):
-    exif = Image.Exif()
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_turned_photograph_is_read_upright(tmp_path, suffix, orientation, stored, mode):
+    exif, picture = Image.Exif(), PICTURE.convert(mode)
     exif[0x0112] = orientation
-    PICTURE.transpose(Image.Transpose[stored]).save(file := tmp_path / f"a.{suffix}", exif=exif)
-    assert_shows(file, PICTURE)
+    picture.transpose(Image.Transpose[stored]).save(file := tmp_path / f"a.{suffix}", exif=exif)
+    assert_shows(file, picture)
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

@@ -66,6 +66,15 @@ def test_pytorch_in_float16_takes_and_gives_float32(model, files):
     np.testing.assert_allclose(scores, model.module(batch).detach(), atol=1e-2)
 
 
+def test_a_model_that_insists_on_float32_still_runs_in_float16():
+    module = networks.Wired(lambda m, x: m.net(x.float() / 2), net=networks.chain()).eval()
+    batch = torch.rand(2, 3, 16, 16)
+    frozen, layout = freeze(module, batch, torch.float16)
+    scores = frozen(batch.to(torch.float16, memory_format=layout))
+    assert scores.dtype == torch.float16
+    np.testing.assert_allclose(scores.detach(), module(batch).detach(), atol=1e-2)
+
+
 def test_onnx_runtime_computes_the_timed_call_into_one_buffer(model, files):
     with files["onnxruntime"].open(threads=1, device="cpu") as runner:
         call = runner.prepare([model.example(4).numpy().copy()])

@@ -1,7 +1,7 @@
 # snakemake --profile profiles/slurm reports/
 executor: slurm
 jobs: 8
-cores: 8              # for a step that takes all it can get, as pruning does
+cores: 8              # at most, for pruning, which takes all that it is given
 latency-wait: 60      # seconds for a shared file system to show a new file
 default-resources:
   runtime: 240        # minutes

@@ -46,9 +46,13 @@ def gather_results(step: Step) -> Results:
             for name in ("training", "partition")
             for variant, reason in step.skipped(name).items()
         },
-        unreadable=[
-            f"{c.source}/{name}" for c in (evaluation, calibration) for name in c.unreadable
-        ],
+        unreadable=sorted(
+            {
+                f"{each.source}/{name}"
+                for each in (evaluation, calibration)
+                for name in each.unreadable
+            }
+        ),
         parameters={
             name: getattr(step.params, name).model_dump(exclude_unset=True)
             for name in Params.model_fields

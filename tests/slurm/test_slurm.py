@@ -28,7 +28,7 @@ SlurmdPidFile={folder}/slurmd.pid
 JobCompType=jobcomp/filetxt
 JobCompLoc={folder}/jobs.txt
 ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+TaskPlugin=task/affinity
 SelectType=select/cons_tres
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides

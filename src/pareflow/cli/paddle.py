@@ -34,6 +34,7 @@ def paddle(
 ) -> None:
     """Quantize with PaddleSlim. Writes model.pdmodel, model.pdiparams and paddle.json."""
     from pareflow.quantize.paddle import folders
+    from pareflow.runtimes.paddle.record import PaddleFiles
 
     options = Options(
         algo=algo,
@@ -59,4 +60,4 @@ def paddle(
         elif kind == ".onnx":
             folders.quantize_onnx(output, model, images, changes, options)
         else:
-            folders.quantize_paddle(output, folders.paddle_files(model), images, changes, options)
+            folders.quantize_paddle(output, PaddleFiles.at(model), images, changes, options)

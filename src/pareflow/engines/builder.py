@@ -30,10 +30,8 @@ def build_plan(
 ) -> bytes:
     """Call it while the GPU's context is current. Only RTX builds without one."""
     api, require = flavour.api, flavour.require
-    try:
+    with flavour.raising("start"):
         builder = api.Builder(flavour.logger)
-    except TypeError as error:  # pybind's answer to a null builder
-        raise PareflowError(f"TensorRT could not start: {flavour.complaints()}.") from error
     typed = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
     network = require(builder.create_network(typed), "make a network")
     parser = api.OnnxParser(network, flavour.logger)  # holds the weights until the build ends
@@ -51,7 +49,8 @@ def build_plan(
     for low, high in signature.profiles if signature.dynamic else []:
         profile = require(builder.create_optimization_profile(), "make a profile")
         for each in (each for each in signature.inputs if each.name in signature.dynamic):
-            profile.set_shape(each.name, *map(each.shape_at, (low, high, high)))
+            with flavour.raising(f"size '{each.name}'"):
+                profile.set_shape(each.name, *map(each.shape_at, (low, high, high)))
         require(config.add_optimization_profile(profile) >= 0, f"take batches of {low} to {high}")
 
     # RTX times no kernel, so it has nothing to keep.

@@ -13,8 +13,9 @@ from pareflow.runtimes.runner import Arrays
 from pareflow.runtimes.tensorrt.record import Trial
 from pareflow.runtimes.tensorrt.signature import Signature
 
-# Errors are by root mean square, as a share of the output. fp32 allows for TF32.
-_ROUNDING = {"fp32": 0.01, "fp16": 0.03, "int8": 0.05}
+# Errors are by root mean square, as a share of the output. Rounding to float16, or to TF32 as
+# fp32 may, moves a MobileNet's probabilities by up to 5%. A wrong engine is off by far more.
+_ROUNDING = {"fp32": 0.08, "fp16": 0.1, "int8": 0.1}
 _NUDGE = 1e-3  # about one step of float16 and TF32
 _MOST = 0.5
 

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pareflow.engines.graphs import Calib, Typed, typed_graph
 from pareflow.engines.inputs import signature_of
 from pareflow.engines.settings import Settings, precision_named
@@ -45,9 +47,13 @@ def onnx2trt(
     chosen for it.
     """
     precision = precision_named(dtype)
-    trtexec = None if trtexec_path is None else Path(trtexec_path)
     settings = Settings(
-        batch_sizes, shapes or {}, use_sparsity, workspace_size, trtexec, index_of(device)
+        batch_sizes=None if batch_sizes is None else _whole(batch_sizes),
+        shapes={name: _whole(shape) for name, shape in (shapes or {}).items()},
+        use_sparsity=bool(use_sparsity),
+        workspace_size=None if workspace_size is None else int(workspace_size),
+        trtexec=None if trtexec_path is None else Path(trtexec_path),
+        device=index_of(device),
     )
     onnx, engine = Path(onnx_path), Path(engine_path)
     return build_engine(onnx, engine, precision, calib, settings, Toolchain.find(settings))
@@ -98,6 +104,11 @@ def build_engine(
         record_of(draft).replace(record_of(engine))
     _log(engine, record)
     return record
+
+
+def _whole(sizes: Sequence[int]) -> list[int]:
+    """They may be NumPy's, which JSON and TensorRT do not take."""
+    return [int(size) for size in np.atleast_1d(sizes)]
 
 
 def _command(

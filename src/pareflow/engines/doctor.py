@@ -74,7 +74,7 @@ def _toolkit() -> str:
 def _tensorrt() -> str:
     flavour = choose_flavour()
     if gpu := find_gpu(0):
-        flavour.require_support(gpu)
+        flavour.require_support(gpu, cuda_version())
     return f"{flavour.name} {flavour.version}"
 
 

@@ -35,6 +35,8 @@ class Settings:
     def __post_init__(self) -> None:
         if not all(1 <= size <= 4096 for size in self.batch_sizes or ()):
             raise PareflowError(f"Batch sizes are from 1 to 4,096, not {self.batch_sizes}.")
+        if not all(size >= 1 for shape in self.shapes.values() for size in shape):
+            raise PareflowError(f"Every size must be at least 1, unlike in {self.shapes}.")
         if self.workspace_size is not None and self.workspace_size < MIB:
             raise PareflowError(
                 f"workspace_size is in bytes, and {self.workspace_size} is too few. 1 GiB is 2**30."
@@ -46,4 +48,5 @@ class Settings:
         options += [f"--shape={n}={'x'.join(map(str, s))}" for n, s in self.shapes.items()]
         options += ["--sparsity"] if self.use_sparsity else []
         options += [f"--workspace-mib={self.workspace_size // MIB}"] if self.workspace_size else []
+        options += [f"--device={self.device}"] if self.device else []
         return options + ([f"--trtexec={self.trtexec}"] if self.trtexec else [])

@@ -12,7 +12,7 @@ from pareflow.engines.settings import Settings
 from pareflow.engines.trtexec import Trtexec
 from pareflow.errors import UnavailableError
 from pareflow.gpu.device import Device, pycuda
-from pareflow.gpu.driver import Gpu, find_gpu, require_gpu
+from pareflow.gpu.driver import Gpu, cuda_version, find_gpu, require_gpu
 from pareflow.runtimes.tensorrt.flavour import (
     FULL,
     RTX,
@@ -46,7 +46,7 @@ class Toolchain:
     def that_runs(cls, settings: Settings) -> Self:
         """One whose engines `InferenceTRT` can load here."""
         gpu, flavour = require_gpu(settings.device), choose_flavour()
-        flavour.require_support(gpu)
+        flavour.require_support(gpu, cuda_version())
         pycuda()
         if not settings.trtexec:
             return cls(gpu, flavour)

@@ -53,12 +53,14 @@ class Cluster:
         last = Node.remembered()
         return cls(options, last if last and not ask else _ask(options, last))
 
-    def resources(self, stage: Stage) -> dict[str, Any]:
-        """In the terms of Snakemake's executor plugin."""
+    def resources(self, stage: Stage, cores: int) -> dict[str, Any]:
+        """In the terms of Snakemake's executor plugin. `cores` is for a step that takes many."""
         resources = {f"slurm_{key}": value for key, value in _places(self.options).items()}
         if stage.host_bound:  # all alike, or they would see other cores and GPUs
             resources["slurm_extra"] = f"--exclusive --nodelist={shlex.quote(self.node.name)}"
             resources["cpus_per_task"] = self.node.cpus
+        elif stage.all_cores:  # a job that wants more than a node has would wait for ever
+            resources["cpus_per_task"] = min(cores, self.node.cpus)
         if self.node.gpus and (stage.host_bound or stage.gpu):
             resources["gres"] = f"gpu:{self.node.gpus}"
         return resources

@@ -55,6 +55,8 @@ class Schedule:
                     self._record()
                 if not self.reasons and not workflow.output_settings.dryrun:
                     atexit.register(show_summary)
+            elif "slurm" in workflow.config:  # in a job, where the plugin reads its CPUs again
+                self._cluster = Cluster.find(workflow.config["slurm"] or {}, ask=False)
 
     def stamp(self, stage: Stage) -> str:
         return str(_STAMPS / stage.name)
@@ -67,7 +69,7 @@ class Schedule:
         return (lambda wildcards: int(self._workflow.cores)) if stage.all_cores else 1
 
     def resources(self, stage: Stage) -> dict[str, Any]:
-        return self._cluster.resources(stage) if self._cluster else {}
+        return self._cluster.resources(stage, self._workflow.cores) if self._cluster else {}
 
     def targets(self) -> dict[str, list[str]]:
         """The stamps behind `reports/`, and behind any other output named on the command line."""

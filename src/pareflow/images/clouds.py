@@ -22,4 +22,6 @@ def clouds(shape: Sequence[int], seed: int) -> NDArray[np.float32]:
 
 def cloudy_input(preprocessing: Preprocessing, seed: int) -> NDArray[np.float32]:
     colours, light = (clouds((*preprocessing.crop, n), 2 * seed + n // 3) for n in (3, 1))
-    return normalise((255 * (0.3 * colours + 0.7 * light)).astype(np.uint8), preprocessing)
+    tint = np.random.default_rng(seed).uniform(-0.25, 0.25, 3)  # so that answers differ
+    picture = (0.3 * colours + 0.7 * light + tint).clip(0, 1)
+    return normalise((255 * picture).astype(np.uint8), preprocessing)

@@ -52,7 +52,9 @@ def read_photograph(file: Path) -> Pixels:
     """
     too_large = f"{file} has over {MAX_PIXELS // 10**6} million pixels, the limit."
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+        # Given a path, it would map an uncompressed TIFF, and scramble one that is turned.
+        with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
+            image = Image.open(stream, formats=_FORMATS)
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             ImageOps.exif_transpose(image, in_place=True)

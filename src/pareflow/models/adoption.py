@@ -62,8 +62,7 @@ def _stated(feed: Feed, changes: Mapping[str, Any], file: Path) -> Preprocessing
             "preprocessing. ImageNet's are {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, "
             "0.225]}, and pixels from 0 to 255 are {mean: [0], std: [0.003921569]}."
         )
-    grey = feed.dimensions[3 if feed.channels_last else 1] == 1
-    layout = {"channels_last": feed.channels_last, "channels": "grey" if grey else "rgb"}
+    layout = {"channels_last": feed.channels_last, "channels": "grey" if feed.grey else "rgb"}
     size = {"crop": feed.size} if all(feed.size) else {}
     return Preprocessing().updated({**layout, **size, **changes})
 

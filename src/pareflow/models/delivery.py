@@ -16,6 +16,8 @@ from pareflow.models.metadata import PRODUCER, has_card
 
 def write_onnx(model: ModelProto, file: Path) -> Path:
     """An earlier `file` is replaced whole, or not at all."""
+    if file.is_dir():
+        raise PareflowError(f"{file} is a folder. Name the file to write, such as {file / ONNX}.")
     try:
         content = model.SerializeToString()
     except (EncodeError, ValueError) as error:

@@ -46,6 +46,10 @@ class Feed:
         return self.dimensions[3] in (1, 3) and self.dimensions[1] not in (1, 3)
 
     @property
+    def grey(self) -> bool:
+        return self.dimensions[3 if self.channels_last else 1] == 1
+
+    @property
     def size(self) -> list[int | None]:
         """Height and width."""
         return self.dimensions[1:3] if self.channels_last else self.dimensions[2:]

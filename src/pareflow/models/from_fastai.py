@@ -83,18 +83,25 @@ def _unpickle(file: Path, trust: bool) -> Any:
 
 
 def _preprocessing(learner: Any, changes: Mapping[str, Any], file: Path) -> Preprocessing:
-    """Read from the learner's transforms, and then tried against them on a picture."""
+    """Read from the learner's transforms, and then tried against them on two pictures."""
     loader = learner.dls.valid
     transforms = {type(each).__name__: each for each in (*loader.after_item, *loader.after_batch)}
     resizes = any(getattr(each, "size", None) for each in transforms.values())
     if not resizes and "crop" not in changes:
         raise PareflowError(f"{file} does not resize its images. Give an input shape, or `crop`.")
-    shape = (480, 720) if resizes else Preprocessing().updated({"crop": changes["crop"]}).crop
-    picture = cv2.resize(255 * clouds((5, 6, 3), seed=0), shape[::-1]).astype(np.uint8)
+    shapes = (
+        [(480, 720), (720, 480)]
+        if resizes
+        else [Preprocessing().updated({"crop": changes["crop"]}).crop]
+    )
+    pattern = 255 * clouds((5, 6, 3), seed=0)
+    pictures = [cv2.resize(pattern, shape[::-1]).astype(np.uint8) for shape in shapes]
     try:
-        batch = learner.dls.test_dl([picture[..., ::-1].copy()], num_workers=0).one_batch()
-        expected = np.asarray(batch[0][0])
-        depth, height, width = expected.shape
+        loaders = [
+            learner.dls.test_dl([each[..., ::-1].copy()], num_workers=0) for each in pictures
+        ]
+        expected = np.stack([loader.one_batch()[0][0] for loader in loaders])
+        _, depth, height, width = expected.shape
     except Exception as error:
         raise PareflowError(f"{file} does not take one image: {first_line(error)}.") from error
 
@@ -106,7 +113,8 @@ def _preprocessing(learner: Any, changes: Mapping[str, Any], file: Path) -> Prep
         mean=_values(normalise.mean) if normalise else (0.0,),
         std=_values(normalise.std) if normalise else (1.0,),
     )
-    difference = np.abs(preprocess(picture, own) - expected).mean() / expected.std()
+    ours = np.stack([preprocess(picture, own) for picture in pictures])
+    difference = np.abs(ours - expected).mean(axis=(1, 2, 3)).max() / expected.std()
     if difference > _ALIKE and "resize" not in changes:
         raise PareflowError(
             f"pareflow cannot prepare images as {file} does ({', '.join(transforms)}): it only "

@@ -80,18 +80,22 @@ def keras_to_onnx(model: Any, input_shape: Shapes | None) -> ModelProto:
         [(top * random.random((batch, *spec.shape[1:]))).astype(spec.dtype) for spec in specs]
         for batch, top in zip(BATCH_SIZES, (255, 1), strict=True)
     ]
-    predict(examples[0])  # Keras exports only a model that has been called
+    predict(examples[0])  # for its message
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         file = Path(folder, "model.onnx")
         try:
-            model.export(
-                str(file), "onnx", False, input_signature=[nested(specs)], opset_version=OPSET
-            )
+            # Its exporter would take augmentation layers to be training.
+            inputs = [keras.Input(s.shape[1:], dtype=s.dtype, name=s.name) for s in specs]
+            outputs = model(nested(inputs), training=False)
+            flat = keras.Model(inputs, keras.tree.flatten(outputs))
+            flat.predict_on_batch(examples[0])  # it exports only a model that has been called
+            flat.export(str(file), "onnx", False, opset_version=OPSET)
         except Exception as error:  # also an ImportError that names what its backend needs
             raise PareflowError(
                 f"Keras could not export {model.name}: {first_line(error)}."
             ) from error
         converted = ir.load(file)
+        _name_outputs(converted, sorted(outputs) if isinstance(outputs, dict) else [])
         _subtract_by_adding(converted)
         exported = tidied(converted)
     require_match(
@@ -125,6 +129,14 @@ def _input_specs(model: Any, input_shape: Shapes | None) -> list[Any]:
         described = {"dtype": known.dtype, "name": known.name} if known is not None else {}
         specs.append(_keras().InputSpec(shape=(None, *sizes), **{"dtype": "float32", **described}))
     return specs
+
+
+def _name_outputs(model: ir.Model, keys: list[str]) -> None:
+    """They arrive named by number."""
+    outputs = list(model.graph.outputs)
+    numbered = ["output"] if len(outputs) == 1 else [f"output_{n}" for n in range(len(outputs))]
+    for output, name in zip(outputs, keys if len(keys) == len(outputs) else numbered, strict=True):
+        output.name = name
 
 
 def _subtract_by_adding(model: ir.Model) -> None:

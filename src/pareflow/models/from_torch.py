@@ -37,6 +37,10 @@ def torch2onnx(
     """
     if not isinstance(model, nn.Module):
         raise PareflowError(f"The model is a {type(model).__name__}, not a torch.nn.Module.")
+    if isinstance(model, torch.jit.ScriptModule):
+        raise PareflowError(
+            "PyTorch no longer exports TorchScript. Give the module that it came from."
+        )
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
     generator, shapes = torch.Generator().manual_seed(0), as_shapes(input_shape)

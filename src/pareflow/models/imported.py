@@ -36,9 +36,10 @@ def import_model(
     from pareflow.models.from_keras import keras_to_onnx, load_keras
 
     model, shape = load_keras(file, trust=trust), None
-    if "crop" in changes:
-        depth = model.inputs[0].shape[-1] if getattr(model, "inputs", None) else 3
-        shape = (1, *Preprocessing().updated({"crop": changes["crop"]}).crop, depth)
+    declared = model.inputs[0].shape if getattr(model, "inputs", None) else (None, None, None, 3)
+    if "crop" in changes and None in declared[1:]:
+        sides = iter(Preprocessing().updated({"crop": changes["crop"]}).crop)
+        shape = (1, *(size or next(sides, 3) for size in declared[1:]))
     converted = keras_to_onnx(model, shape)
     return adopt(converted, file, changes) if changes or needs_card else converted
 

@@ -13,7 +13,7 @@ from pareflow.report.numbers import milliseconds
 
 Rows = list[dict[str, str]]
 _KEY = ("variant", "runtime", "precision")
-_NEEDED = {*_KEY, "batch", "status", "latency_ms", "speedup", "top1", "agreement", "host"}
+_NEEDED = {*_KEY, "batch", "status", "latency_ms", "overall_speedup", "top1", "agreement", "host"}
 
 
 def read_results(content: bytes, origin: str) -> Rows:
@@ -60,7 +60,8 @@ def _about(rows: Rows) -> str:
 def _cell(row: Mapping[str, str]) -> str:
     if row["status"] != "ok":
         return row["status"].partition(":")[0]
-    shown, ratio = milliseconds(float(row["latency_ms"])), float(row["speedup"])
+    latency = float(row.get("with_transfers_ms") or row["latency_ms"])
+    shown, ratio = milliseconds(latency), float(row["overall_speedup"])
     return f"{shown}\N{NO-BREAK SPACE}ms {ratio:.2f}× {float(row['top1'] or row['agreement']):.1f}%"
 
 

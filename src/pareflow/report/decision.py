@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pareflow.measure.statistics import CONFIDENCE, Estimate, change_of, share_of, speedup
+from pareflow.measure.statistics import CONFIDENCE, Estimate, change_of, share_of
 from pareflow.report.rows import Row
 
 _MOST_PHOTOGRAPHS = 1_000_000
@@ -16,19 +16,20 @@ _MOST_PHOTOGRAPHS = 1_000_000
 
 class Limits(NamedTuple):
     max_accuracy_loss: float = 1  # points of top-1
-    min_agreement: float = 95  # percent; only without labels
+    min_agreement: float = 95  # percent; where top-1 is not known
 
 
 @dataclass(frozen=True)
 class Contender:
     row: Row
     gain: Estimate  # its speed-up over the original
+    by_top1: bool  # or by agreement
     floor: float  # of its quality
     confidence: float  # stricter than 95%, so that all contenders' intervals hold together
 
     @cached_property
     def quality(self) -> Estimate:
-        """The change in top-1, or without labels, agreement."""
+        """The change in top-1, or agreement."""
         return self._quality(scale=1)
 
     @cached_property
@@ -41,11 +42,11 @@ class Contender:
 
     @property
     def qualifies(self) -> bool:
-        return self.quality.low >= self.floor
+        return self.row.always_answers and self.quality.low >= self.floor
 
     @property
     def undecided(self) -> bool:
-        return self.quality.low < self.floor <= self.quality.high
+        return self.row.always_answers and self.quality.low < self.floor <= self.quality.high
 
     @property
     def is_faster(self) -> bool:
@@ -53,9 +54,9 @@ class Contender:
 
     def _quality(self, scale: float) -> Estimate:
         count, agreed, gained, lost = (scale * number for number in self.row.tally)
-        if self.row.labels is None:
-            return share_of(agreed, count, self.confidence)
-        return change_of(gained, lost, count, self.confidence)
+        if self.by_top1:
+            return change_of(gained, lost, count, self.confidence)
+        return share_of(agreed, count, self.confidence)
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Decision:
     original: Row  # in whichever runtime is faster
     contenders: list[Contender]  # those with a lower median than that, fastest first
     compared: int
+    by_top1: bool  # false without labels, and where the original gets hardly any of them right
 
     @property
     def winner(self) -> Contender | None:
@@ -84,24 +86,25 @@ class Decision:
         """One that also qualifies, and that the timings cannot tell from the winner."""
         for other in self.contenders:
             if self.winner and other is not self.winner and other.qualifies:
-                ahead = speedup(other.row.timing.whole_ms, self.row.timing.whole_ms)
-                return other if ahead.low <= 1 else None
+                return other if self.row.speedup_over(other.row).low <= 1 else None
         return None
 
 
-def decide(rows: Sequence[Row], baseline: str, limits: Limits) -> Decision:
+def decide(rows: Sequence[Row], baseline: str, classes: int, limits: Limits) -> Decision:
     """Among rows of one batch size. On a GPU, the time includes the transfers."""
     original = min((row for row in rows if _is_original(row, baseline)), key=_median)
     faster = sorted((row for row in rows if _median(row) < _median(original)), key=_median)
     # Bonferroni. The choice by time has not seen the photographs, and one model is one test.
     compared = len({(row.timing.label, row.tally) for row in faster})
     confidence = 1 - (1 - CONFIDENCE) / max(compared, 1)
-    floor = limits.min_agreement if original.labels is None else -limits.max_accuracy_loss
+    # Against an original at chance, a ruined model would lose nothing.
+    chance = 100 / classes
+    by_top1 = bool(original.top1 and original.accuracy.value > chance + (100 - chance) / 10)
+    floor = -limits.max_accuracy_loss if by_top1 else limits.min_agreement
     contenders = [
-        Contender(row, speedup(original.timing.whole_ms, row.timing.whole_ms), floor, confidence)
-        for row in faster
+        Contender(row, row.speedup_over(original), by_top1, floor, confidence) for row in faster
     ]
-    return Decision(limits, original, contenders, compared)
+    return Decision(limits, original, contenders, compared, by_top1)
 
 
 def _is_original(row: Row, baseline: str) -> bool:

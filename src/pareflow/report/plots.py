@@ -23,12 +23,10 @@ def accuracy_against_latency(rows: Sequence[Row], chosen: Row, *, narrow: bool) 
     markers = dict(zip(dict.fromkeys(map(_kind, rows)), cycle(_MARKERS), strict=False))
     with drawing(height=5, width=3.8) if narrow else drawing(height=4.2, width=9) as figure:
         axes = figure.subplots()
-        frontier = np.array(
-            [(r.timing.percentile(50), r.accuracy.value) for r in frontier_of(rows)]
-        )
+        frontier = np.array([(r.timing.whole_median, r.accuracy.value) for r in frontier_of(rows)])
         axes.step(*frontier.T, where="post", color="0.6", linewidth=1)
         for row in rows:
-            latency = median_of(row.timing.samples_ms)
+            latency = median_of(row.timing.whole_ms)
             axes.errorbar(
                 latency.value,
                 row.accuracy.value,
@@ -40,7 +38,7 @@ def accuracy_against_latency(rows: Sequence[Row], chosen: Row, *, narrow: bool) 
                 linewidth=1,
             )
         ring: dict[str, Any] = {"marker": "o", "markersize": 15, "fillstyle": "none", "color": "k"}
-        axes.plot(chosen.timing.percentile(50), chosen.accuracy.value, **ring)
+        axes.plot(chosen.timing.whole_median, chosen.accuracy.value, **ring)
         axes.set_xscale("log")
         plain_numbers(axes.xaxis)
         axes.set_xlabel(f"Median latency at batch {rows[0].timing.batch} (ms)")

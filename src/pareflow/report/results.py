@@ -7,6 +7,7 @@ from typing import Any
 
 from pareflow.images.crops import Crops
 from pareflow.measure.latency import Timings
+from pareflow.measure.statistics import Estimate
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.card import Card
 from pareflow.prune.record import Record
@@ -45,4 +46,9 @@ class Results:
 
     @cached_property
     def decision(self) -> Decision:
-        return decide(self.headline, self.timings.baseline, self.limits)
+        return decide(self.headline, self.timings.baseline, self.card.outputs, self.limits)
+
+    def gain(self, row: Row) -> Estimate:
+        """Its speed-up over the one original that the decision compares with."""
+        key, alike = self.decision.original.timing.key, self.by_batch[row.timing.batch]
+        return row.speedup_over(next(each for each in alike if each.timing.key == key))

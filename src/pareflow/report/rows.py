@@ -73,6 +73,15 @@ class Row:
         )
 
     @property
+    def always_answers(self) -> bool:
+        """It gives NaN nowhere that the original does not."""
+        return not ((self.ranking[:, 0] == NO_ANSWER) & (self.original[:, 0] != NO_ANSWER)).any()
+
+    def speedup_over(self, other: "Row") -> Estimate:
+        """Across runtimes and devices, and so with a GPU's transfers."""
+        return speedup(other.timing.whole_ms, self.timing.whole_ms)
+
+    @property
     def tally(self) -> Tally:
         before, after = self._hits(self.original, 1), self._hits(self.ranking, 1)
         counts = self.agrees.sum(), (after & ~before).sum(), (before & ~after).sum()
@@ -112,7 +121,7 @@ def gather_rows(
 def frontier_of(rows: Sequence[Row]) -> list[Row]:
     """Those that no other beats in both time and accuracy, fastest first."""
     frontier: list[Row] = []
-    for row in sorted(rows, key=lambda row: row.timing.percentile(50)):
+    for row in sorted(rows, key=lambda row: row.timing.whole_median):
         if not frontier or row.accuracy.value > frontier[-1].accuracy.value:
             frontier.append(row)
     return frontier

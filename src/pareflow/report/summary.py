@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from pareflow.measure.statistics import speedup
 from pareflow.report.numbers import milliseconds
 from pareflow.report.results import Results
 from pareflow.report.rows import frontier_of
@@ -23,11 +22,11 @@ def write_summary(results: Results, file: Path) -> None:
         (
             "→" if row is decision.row else "",
             row.timing.title,
-            milliseconds(row.timing.percentile(50)),
-            f"{speedup(decision.original.timing.whole_ms, row.timing.whole_ms).value:.2f}×",
+            milliseconds(row.timing.whole_median),
+            f"{results.gain(row).value:.2f}×",
             f"{row.accuracy.value:.1f}%",
         )
-        for row in sorted(shown.values(), key=lambda row: row.timing.percentile(50))
+        for row in sorted(shown.values(), key=lambda row: row.timing.whole_median)
     ]
     accuracy = "top-1" if results.evaluation.labels else "agreement"
     headings = (

@@ -27,7 +27,7 @@ def write_frontier_csv(results: Results, file: Path) -> None:
         {
             "variant": row.timing.label,
             "runtime": row.timing.runtime,
-            "latency_ms": round(row.timing.percentile(50), 4),
+            "latency_ms": round(row.timing.whole_median, 4),
             "accuracy": round(row.accuracy.value, 2),
             "frontier": "yes" if row in frontier else "no",
             "host": results.timings.host.name,
@@ -85,6 +85,7 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         "throughput": round(timing.throughput, 2),
         **with_interval("speedup", row.speedup, digits=3),
         "baseline": f"{row.baseline.label} in {row.baseline.runtime}",
+        **with_interval("overall_speedup", results.gain(row), digits=3),
         "stable": str(timing.stable).lower(),
         "samples": sum(map(len, timing.samples_ms)),
         **with_interval("top1", row.top1.value if row.top1 else None),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pareflow.report.decision import Contender
+from pareflow.report.decision import Contender, Decision
 from pareflow.report.results import Results
 
 
@@ -34,7 +34,7 @@ def verdict_of(results: Results) -> Verdict:
 
 def _rule(results: Results) -> str:
     decision = results.decision
-    if results.evaluation.labels:
+    if decision.by_top1:
         limit = f"{decision.limits.max_accuracy_loss:g} point(s) lost (report.max_accuracy_loss)"
     else:
         limit = f"{decision.limits.min_agreement:g}% agreement (report.min_agreement)"
@@ -49,7 +49,7 @@ def _speed(contender: Contender) -> str:
 
 
 def _quality(contender: Contender) -> str:
-    if contender.row.top1:
+    if contender.by_top1:
         return "changes top-1 by {:+.1f} points ({:+.1f} to {:+.1f})".format(*contender.quality)
     return "agrees on {:.1f}% of the photographs ({:.1f} to {:.1f})".format(*contender.quality)
 
@@ -71,25 +71,41 @@ def _doubts(results: Results) -> list[str]:
             "Without labels, only agreement with the original is known. A folder per class in "
             "`data.evaluation` would give the loss in accuracy."
         )
+    elif not decision.by_top1:
+        doubts.append(
+            f"The original's top-1 is only {decision.original.accuracy.value:.1f}%, so agreement "
+            "decides. Check the order of `data.classes`, and the preprocessing."
+        )
     if results.card.random_weights:
         doubts.append(
             "This model has random weights, so only its speed means anything. Set `model.weights`."
         )
-    undecided = [each for each in decision.passed_over if each.undecided and each.is_faster]
-    if hopeful := next((each for each in undecided if each.photographs_needed), None):
-        more = "Raise `data.evaluation_images`" if evaluation.available > len(evaluation) else ""
-        doubts.append(
-            f"{len(evaluation):,} photographs are too few to decide on {hopeful.row.timing.title}, "
-            f"which is {_speed(hopeful)} and {_quality(hopeful)}. At that rate, about "
-            f"{hopeful.photographs_needed:,} would settle it.{f' {more}.' if more else ''}"
-        )
-    elif undecided:
-        doubts.append(
-            f"{undecided[0].row.timing.title} is {_speed(undecided[0])} and "
-            f"{_quality(undecided[0])}. That is probably past the limit; more than "
-            f"{len(evaluation):,} photographs would settle it."
-        )
-    longer = "A larger `latency.seconds`, on a quiet machine, would settle it."
+    return doubts + _doubts_of_accuracy(results) + _doubts_of_timing(decision)
+
+
+def _doubts_of_accuracy(results: Results) -> list[str]:
+    """About the most hopeful of the faster models that could still go either way."""
+    evaluation = results.evaluation
+    undecided = [each for each in results.decision.passed_over if each.undecided]
+    if not undecided:
+        return []
+    best = next((each for each in undecided if each.photographs_needed), undecided[0])
+    opening = (
+        f"{len(evaluation):,} photographs are too few to decide on {best.row.timing.title}, which "
+        f"is {_speed(best)} and {_quality(best)}."
+    )
+    if best.photographs_needed:
+        cure = f"At that rate, about {best.photographs_needed:,} would settle it."
+    elif best.quality.value < best.floor:
+        cure = "It is probably past the limit; more photographs would settle it."
+    else:
+        return [f"{opening} That is at the limit, which no number of them would show. Loosen it."]
+    more = " Raise `data.evaluation_images`." if evaluation.available > len(evaluation) else ""
+    return [f"{opening} {cure}{more}"]
+
+
+def _doubts_of_timing(decision: Decision) -> list[str]:
+    doubts, longer = [], "A larger `latency.seconds`, on a quiet machine, would settle it."
     if tied := next((each for each in decision.passed_over if each.qualifies), None):
         doubts.append(
             f"The timings overlap: {tied.row.timing.title} is accurate enough, and "

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -110,13 +111,22 @@ def freeze(
     TorchScript is deprecated, but `torch.compile` needs a C++ compiler on every host.
     """
 
-    def traced(layout: torch.memory_format) -> tuple[Any, torch.memory_format]:
-        laid_out = deepcopy(module).to(dtype).to(memory_format=layout)
+    def traced(layout: torch.memory_format, autocast: bool) -> tuple[Any, torch.memory_format]:
+        laid_out = (
+            deepcopy(module).to(torch.float32 if autocast else dtype).to(memory_format=layout)
+        )
         example = batch.to(dtype, memory_format=layout)
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        casting = torch.autocast(batch.device.type, torch.float16, autocast, cache_enabled=False)
+        with torch.no_grad(), casting, warnings.catch_warnings(action="ignore"):
             return torch.jit.freeze(torch.jit.trace(laid_out, example, check_trace=False)), layout
 
-    try:
-        return traced(torch.channels_last)
-    except RuntimeError:  # `view` after a convolution works only in the default layout
-        return traced(torch.contiguous_format)
+    # `view` after a convolution works only in the default layout, and a model that makes float32
+    # tensors of its own runs in float16 only under autocast.
+    layouts = torch.channels_last, torch.contiguous_format
+    *ways, last = [
+        (each, auto) for auto in sorted({False, dtype != torch.float32}) for each in layouts
+    ]
+    for way in ways:
+        with suppress(RuntimeError):
+            return traced(*way)
+    return traced(*last)

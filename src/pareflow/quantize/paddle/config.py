@@ -115,7 +115,9 @@ def _model(values: dict[str, str]) -> PaddleFiles:
     if values["ModelFileName"]:
         program = (folder if values["ModelDir"] else prefix.parent) / values["ModelFileName"]
     elif values["PathPrefix"] or values["ModelDir"]:
-        program = Path(f"{prefix}.pdmodel") if values["PathPrefix"] else folder / "model.pdmodel"
+        program = (
+            Path(f"{prefix}.pdmodel") if values["PathPrefix"] else PaddleFiles.at(folder).program
+        )
     else:
         raise PareflowError("<Model> names no file. Give <PathPrefix>, or <ModelFileName>.")
     parameters = values["ParamsFileName"]

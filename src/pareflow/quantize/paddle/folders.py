@@ -79,6 +79,10 @@ def quantize_paddle(
         model = PaddleModel.open(process, threads, files)
         if input_name not in ("", model.feed.name):
             logger.warning("the model's one input is '%s', not '%s'", model.feed.name, input_name)
+        if changes is not None and model.feed.grey:
+            changes = {**changes, "channels": "grey"}
+        if changes and "resize" in changes and not all(model.feed.size):
+            changes = {"crop": changes["resize"], **changes}
         preprocessing = preprocessing_for(files.program, model.feed, None, changes)
         model.quantize(_drawn(images, draft, preprocessing, options), options, draft)
 
@@ -106,18 +110,6 @@ def quantize_configs(file: Path, defaults: Options) -> None:
             failed.append(each.name)
     if failed:
         raise PareflowError(f"{', '.join(failed)} of {file} failed.")
-
-
-def paddle_files(path: Path) -> PaddleFiles:
-    """From a program, its parameters, or the folder that holds them."""
-    if path.is_dir():
-        found = sorted(path.glob("*.pdiparams"))
-        if len(found) != 1:
-            raise PareflowError(
-                f"{path} holds {len(found)} .pdiparams files. Name a .pdmodel file."
-            )
-        path = found[0]
-    return PaddleFiles.of(path.with_suffix(".pdmodel") if path.suffix == ".pdiparams" else path)
 
 
 def _require_inputs(files: PaddleFiles, images: Path) -> None:

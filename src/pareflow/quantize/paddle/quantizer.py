@@ -14,7 +14,7 @@ from pareflow.formats import sha256_of
 from pareflow.models.feed import Array, Feed
 from pareflow.models.matching import TOLERANCE, largest_error
 from pareflow.models.sessions import open_session
-from pareflow.quantize.loss import compare, sampled, worst
+from pareflow.quantize.loss import Verdict, compare, sampled, worst
 from pareflow.quantize.paddle.lowering import lowered
 from pareflow.quantize.paddle.options import Options
 from pareflow.quantize.photographs import Inputs
@@ -26,6 +26,7 @@ from pareflow.runtimes.paddle.runner import PaddleRunner
 logger = logging.getLogger(__name__)
 
 MOST_SET_ASIDE = 64
+_GOOD_ENOUGH = 1  # points
 _CONVOLUTIONS = ["conv2d", "depthwise_conv2d", "fused_conv2d"]
 _PRODUCTS = ["fc", "fused_matmul", "matmul", "matmul_v2"]
 _OLD_PRODUCT = "mul"  # which runs as `fc`
@@ -98,13 +99,13 @@ class PaddleModel:
         arguments = *self.files, stored, draft.program.parent, options.for_paddleslim()
         self.process.call("quantize the model", "quantize", *arguments)
 
-        operators = self._int8_operators(options)
-        pairs = zip(self.outputs(aside), self.outputs(aside, draft, operators), strict=True)
-        verdict = worst(
-            compare(expected, sampled(after, len(aside)), is_scores=True)
-            for before, after in pairs
-            if (expected := sampled(before, len(aside)))
-        )
+        expected, verdicts = self.outputs(aside), {}
+        for operators in self._choices_of_operators(options):
+            actual = self.outputs(aside, draft, operators)
+            verdicts[tuple(operators)] = _judged(expected, actual, len(aside))
+            if verdicts[tuple(operators)].loss <= _GOOD_ENOUGH:
+                break
+        chosen, verdict = min(verdicts.items(), key=lambda tried: tried[1].loss)
         agrees = "" if verdict.agreement is None else f", and agrees on {verdict.agreement:.0f}%"
         outcome = (
             f"loses about {verdict.loss:.1f} points{agrees} of {len(aside)} photographs set aside"
@@ -121,7 +122,7 @@ class PaddleModel:
         assert images.preprocessing
         record = PaddleRecord(
             options=asdict(options),
-            int8_operators=operators,
+            int8_operators=list(chosen),
             preprocessing=asdict(images.preprocessing),
             photographs=len(fitting),
             set_aside=len(aside),
@@ -140,7 +141,8 @@ class PaddleModel:
             files or self.files, threads=self.threads, int8_operators=int8, process=self.process
         )
         batches = [
-            [x[:count] for x in runner.run([batch])] for batch, count in self.feed.batches(images)
+            [x[:count] if x.shape[:1] == (len(batch),) else x[None] for x in runner.run([batch])]
+            for batch, count in self.feed.batches(images)
         ]
         return list(map(np.concatenate, zip(*batches, strict=True)))
 
@@ -156,15 +158,27 @@ class PaddleModel:
         stored.flush()
         return file
 
-    def _int8_operators(self, options: Options) -> list[str]:
+    def _choices_of_operators(self, options: Options) -> list[list[str]]:
         """Left alone, Paddle Inference runs all that it can in int8, whatever PaddleSlim was told.
 
-        Sums and a classifier's head then double the error, and save no time.
+        Sums and a classifier's head then double the error, and save no time. Other matrix products
+        do save time, and may cost too much.
         """
         if options.is_full_quantize:
-            return []
+            return [[]]
         convolutions, products = (
             sum(self.operators.get(name, 0) for name in names)
             for names in (_CONVOLUTIONS, [*_PRODUCTS, _OLD_PRODUCT])
         )
-        return _CONVOLUTIONS + (_PRODUCTS if products > convolutions else [])
+        with_products = [_CONVOLUTIONS + _PRODUCTS] if products > convolutions else []
+        return with_products + ([_CONVOLUTIONS] if convolutions else [])
+
+
+def _judged(expected: list[Array], actual: list[Array], count: int) -> Verdict:
+    """Whole numbers, such as the five best classes, count only where there is nothing finer."""
+    pairs = list(zip(expected, actual, strict=True))
+    return worst(
+        compare(before, sampled(rounded, count), is_scores=True)
+        for exact, rounded in [pair for pair in pairs if pair[0].dtype.kind == "f"] or pairs
+        if (before := sampled(exact, count))
+    )

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from pareflow.errors import PareflowError
 from pareflow.formats import Format
 
 RECORD = "paddle.json"
@@ -18,6 +19,15 @@ class PaddleFiles(NamedTuple):
     @classmethod
     def of(cls, program: Path) -> Self:
         return cls(program, program.with_suffix(".pdiparams"))
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        """From a program, its parameters, or the folder that holds them."""
+        if path.is_dir():
+            if len(found := sorted(path.glob("*.pdiparams"))) != 1:
+                raise PareflowError(f"{path} holds {len(found)} .pdiparams files. Name a .pdmodel.")
+            path = found[0]
+        return cls.of(path.with_suffix(".pdmodel") if path.suffix == ".pdiparams" else path)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ class Execution:
         self._jobs: list[Job] = []
         self._batches: list[int | None] = []
         self._engine = self._options = None
-        self._runtime = self._api.Runtime(flavour.logger)
+        with flavour.raising("start"):
+            self._runtime = self._api.Runtime(flavour.logger)
         try:
             self._engine = self._require(self._runtime.deserialize_cuda_engine(plan), "load it")
             for index in range(len(signature.profiles)):
@@ -55,7 +56,9 @@ class Execution:
         batch = self._signature.profiles[index].high
         self._contexts.append(context := require(self._new_context(), "make a context"))
         if index:
-            require(context.set_optimization_profile_async(index, stream.handle), "set a profile")
+            with self._flavour.raising("choose a profile"):
+                chosen = context.set_optimization_profile_async(index, stream.handle)
+            require(chosen, "choose a profile")
             stream.synchronize()
         buffers = []
         for name, shape in self._set_batch(context, batch).items():
@@ -89,10 +92,8 @@ class Execution:
         for name in self._signature.dynamic:
             self._require(context.set_input_shape(name, shapes[name]), f"size '{name}'")
         for name in self._signature.outputs:
-            try:
+            with self._flavour.raising(f"size '{name}'"):
                 shapes[name] = tuple(context.get_tensor_shape(name))
-            except ValueError:  # a shape that it cannot work out has -1 dimensions
-                self._require(None, f"size '{name}'")
             if -1 in shapes[name]:
                 raise PareflowError(
                     f"The size of '{name}' depends on the data, and buffers are allocated once. "

@@ -1,8 +1,12 @@
 """The installed TensorRT: `tensorrt` 10 or 11, or `tensorrt_rtx`."""
 
 import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
@@ -26,7 +30,7 @@ class Flavour:
                 f"{name} cannot be imported: {first_line(error)}. `pareflow doctor` says more."
             ) from error
         self.name, self.version = name, ".".join(self.api.__version__.split(".")[:3])
-        if name == FULL and int(self.version.partition(".")[0]) < 10:
+        if name == FULL and _numbers(self.version) < (10,):
             raise UnavailableError(f"TensorRT {self.version} is too old. Install 10 or later.")
         self._errors: list[str] = []
         self.logger = _logger(self.api, self._errors)
@@ -40,19 +44,42 @@ class Flavour:
         self._errors.clear()
         return result
 
+    @contextmanager
+    def raising(self, doing: str) -> Iterator[None]:
+        """For the calls whose bindings raise instead, without the reason."""
+        try:
+            yield
+        except (RuntimeError, TypeError, ValueError) as error:
+            self._errors.append(first_line(error))
+            raise PareflowError(f"TensorRT could not {doing}: {self.complaints()}.") from error
+
     def complaints(self) -> str:
         """What it logged since the last call that succeeded."""
         said = "; ".join(list(dict.fromkeys(self._errors))[:3])
         self._errors.clear()
         return said or "it gives no reason"
 
-    def require_support(self, gpu: Gpu) -> None:
-        """RTX would build for any GPU, and then fail to load the engine."""
-        if self.name == RTX and self.architecture(gpu) is None:
-            raise UnavailableError(
-                f"tensorrt-rtx {self.version} does not support the {gpu.name} (compute capability "
-                f"{gpu.capability}). Run `pip install tensorrt`, which needs NVIDIA's index."
+    def require_support(self, gpu: Gpu, cuda: str) -> None:
+        """`cuda` is the driver's. RTX would build for any GPU, and then fail to load the engine."""
+        capability, version = _numbers(gpu.capability), _numbers(self.version)
+        if capability < (7, 0):
+            fix = "No TensorRT from 10 on does."
+        elif capability < (7, 5) and (self.name == RTX or version >= (10, 5)):
+            fix = "Run `pip install 'tensorrt<10.5'`."
+        elif self.name == RTX and self.architecture(gpu) is None:
+            fix = "Run `pip install tensorrt`, which needs NVIDIA's index."
+        elif self.name == FULL and capability >= (10, 0) and version < (10, 8):
+            fix = "Run `pip install --upgrade tensorrt`."
+        elif _numbers(cuda) < (13,) and any(distributions(name=f"{self.name}_cu13_bindings")):
+            fix = (
+                f"Its driver is for CUDA {cuda}: update that, or install {self.name}_cu12 instead."
             )
+        else:
+            return
+        raise UnavailableError(
+            f"{self.name} {self.version} does not support the {gpu.name} (compute capability "
+            f"{gpu.capability}). {fix}"
+        )
 
     def architecture(self, gpu: Gpu) -> Any:
         """In RTX's list of those that it builds for, or None."""
@@ -60,7 +87,8 @@ class Flavour:
 
 
 def installed_flavours() -> list[str]:
-    return [name for name in (FULL, RTX) if find_spec(name)]
+    """A mere folder of that name is none."""
+    return [name for name in (FULL, RTX) if (spec := find_spec(name)) and spec.origin]
 
 
 @cache
@@ -75,6 +103,10 @@ def choose_flavour(preferred: str = FULL) -> Flavour:
             "`pip install tensorrt-rtx`."
         )
     return open_flavour(preferred if preferred in names else names[0])
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
 
 
 def _logger(api: Any, errors: list[str]) -> Any:
