@@ -85,7 +85,9 @@ def _ask(options: Mapping[str, Any], last: Node | None) -> Node:
     flags = [*places.values(), "--exclusive", "--nodes=1", "--ntasks=1", "--time=5"]
     flags += [f"--nodelist={name}"] if name else []
     flags += [f"--gres=gpu:{gpus}"] if gpus else []
-    found = json.loads(_run("srun", *flags, sys.executable, "-m", __name__).splitlines()[-1])
+    # As the steps are run. `srun --exclusive` by itself would bind its one task to one CPU.
+    task = f'srun --cpus-per-task="$SLURM_JOB_CPUS_PER_NODE" "$0" -m {__name__}'
+    found = json.loads(_run("salloc", *flags, "sh", "-c", task, sys.executable).splitlines()[-1])
     write_whole(_NODE, json.dumps(found | {"gpus": int(gpus)}))
     return Node(host=Host(**found.pop("host")), gpus=int(gpus), **found)
 
