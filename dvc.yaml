@@ -65,10 +65,9 @@ stages:
     do:
       desc: Export to ONNX and check the result against PyTorch.
       cmd: ${python} workflow/scripts/export.py '${key}'
-      params:
-        - prune.variants.${key}
       deps:
         - artifacts/probe/export.json
+        - artifacts/model/model.json
         - artifacts/original
         - artifacts/prune/${key}/model.json
       outs:

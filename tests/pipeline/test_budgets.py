@@ -30,7 +30,7 @@ def test_fine_tuning_resumes_after_ctrl_c_and_its_curves_are_plotted(workspace):
 
 
 def test_only_a_speedup_variant_is_bound_to_the_host(workspace):
-    workspace.set("prune.variants.quick", {"speedup": 1.2})
+    workspace.set("prune.variants", {"quick": {"speedup": 1.2}, "half": {"ratio": 0.5}})
 
     def findings(host):
         assert not built(workspace.run("dvc", "repro", "probe", PAREFLOW_HOST=host))
@@ -38,4 +38,5 @@ def test_only_a_speedup_variant_is_bound_to_the_host(workspace):
 
     here, there = findings("here"), findings("there")
     assert here[0] == there[0]
+    assert workspace.json("artifacts/probe/export.json")["host"] is None
     assert (here[1]["host"]["name"], there[1]["host"]["name"]) == ("here", "there")

@@ -127,4 +127,7 @@ def test_code_that_the_probe_cannot_follow_is_refused(workspace):
     (workspace / "vendor").mkdir()
     (workspace / "vendor/backbone.py").touch()
     workspace.append("model.py", "import sys\nsys.path.append('vendor')\nimport backbone\n")
-    assert "backbone.py would go unnoticed" in workspace.run(*TOOLS["snakemake"], fails=True)
+    output = workspace.run(*TOOLS["snakemake"], fails=True)
+    assert "backbone.py would go unnoticed" in output
+    assert "model: failed" in output
+    assert len(output.splitlines()) < 8

@@ -3,12 +3,12 @@
 import shutil
 
 from pareflow.flow.step import Step, run_step
-from pareflow.models.card import ONNX
+from pareflow.models.card import DESCRIPTION, ONNX
 
 
 def export(step: Step) -> None:
     checkpoint = step.input("prune")
-    if step.params.prune.variants[step.variant].unchanged:
+    if step.digest(checkpoint / DESCRIPTION) == step.digest(step.input("model") / DESCRIPTION):
         shutil.copyfile(step.input("original") / ONNX, step.output / ONNX)
         return
 

@@ -7,10 +7,16 @@ from pareflow.flow.graph import REPORTS
 
 
 def quieten_snakemake() -> None:
-    """It says five lines about each job, and each step says what matters about itself."""
+    """It says five lines about each job, and a dozen if one fails. A step speaks for itself."""
 
     def matters(record: logging.LogRecord) -> bool:
-        return record.levelno > logging.INFO or str(record.msg).startswith("Nothing to be done")
+        if getattr(record, "event", None) == "job_error":  # which a killed step cannot say
+            sys.stderr.write(f"{getattr(record, 'rule_name', 'a step')}: failed\n")
+            return False
+        text = str(record.msg)
+        if "CalledProcessError" in text or text.startswith("Exiting because a job"):
+            return False
+        return record.levelno > logging.INFO or text.startswith("Nothing to be done")
 
     logging.getLogger("snakemake.logging").addFilter(matters)
 

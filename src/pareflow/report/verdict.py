@@ -1,5 +1,6 @@
 """The decision in words, for the page and the terminal."""
 
+import math
 from dataclasses import dataclass
 
 from pareflow.report.decision import Contender, Decision
@@ -35,7 +36,7 @@ def verdict_of(results: Results) -> Verdict:
 def _rule(results: Results) -> str:
     decision = results.decision
     if decision.by_top1:
-        limit = f"{decision.limits.max_accuracy_loss:g} point(s) lost (report.max_accuracy_loss)"
+        limit = f"a {decision.limits.max_accuracy_loss:g}-point loss (report.max_accuracy_loss)"
     else:
         limit = f"{decision.limits.min_agreement:g}% agreement (report.min_agreement)"
     allowing = (
@@ -89,7 +90,7 @@ def _doubts_of_accuracy(results: Results) -> list[str]:
     undecided = [each for each in results.decision.passed_over if each.undecided]
     if not undecided:
         return []
-    best = next((each for each in undecided if each.photographs_needed), undecided[0])
+    best = min(undecided, key=lambda each: each.photographs_needed or math.inf)
     opening = (
         f"{len(evaluation):,} photographs are too few to decide on {best.row.timing.title}, which "
         f"is {_speed(best)} and {_quality(best)}."
@@ -100,7 +101,10 @@ def _doubts_of_accuracy(results: Results) -> list[str]:
         cure = "It is probably past the limit; more photographs would settle it."
     else:
         return [f"{opening} That is at the limit, which no number of them would show. Loosen it."]
-    more = " Raise `data.evaluation_images`." if evaluation.available > len(evaluation) else ""
+    unused = (
+        evaluation.available - len(evaluation) - len(evaluation.unreadable) - evaluation.withheld
+    )
+    more = " Raise `data.evaluation_images`." if unused > 0 else ""
     return [f"{opening} {cure}{more}"]
 
 
