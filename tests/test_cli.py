@@ -79,6 +79,7 @@ def test_export_a_checkpoint_then_time_it(here, monkeypatch):
     [
         (["--macs", "0.5"], "Give a folder of photographs with --images"),
         (["--images", "."], "exactly one of ratio, macs and speedup"),
+        (["--macs", "0.5", "--batch", "8"], "say how speedup is measured"),
         (["--macs", "50"], "macs: 50.0 is too large"),
         (["--macs", "0.5", "--finetune", "{epoch: 1}"], "Did you mean 'epochs'"),
     ],

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,3 +62,15 @@ class Format:
         if not path.is_file():
             raise PareflowError(f"{path} does not exist.")
         return self.loads(path.read_bytes(), path)
+
+
+def listed_in(record: str, format_: Format) -> Callable[[Path], bool]:
+    """For a folder whose record has, under `files`, the hash of each that was written with it."""
+
+    def is_ours(file: Path) -> bool:
+        if not format_.wrote(file.with_name(record)):
+            return False
+        written = format_.read(file.with_name(record)).get("files", {})
+        return file.name == record or written.get(file.name) == sha256_of(file)
+
+    return is_ours

@@ -15,7 +15,7 @@ def experiments(workspace):
 
 
 def test_the_readmes_experiment_is_shown_compared_and_plotted(workspace):
-    cheaper = {"prune.variants.light.macs=0.6": "latency.batch_sizes=[64]"}
+    cheaper = {"prune.variants.light.macs=0.6": "latency.batch_sizes=[64]", "light\\.": "half"}
     *_, ran, table, compared = (
         workspace.run(*words) for words in readme_commands("dvc repro", cheaper)
     )
@@ -24,7 +24,7 @@ def test_the_readmes_experiment_is_shown_compared_and_plotted(workspace):
     name, shown = next(each for each in experiments(workspace).items() if each[0])
     assert (shown["latency.batch_sizes"], shown["host"]) == ("[64]", metrics["host"])
     assert float(shown["half.speedup"]) == metrics["half"]["speedup"]
-    assert name in table
+    assert re.search(rf"{name}.* {metrics['half']['speedup']:g} ", table)
     assert max(map(len, table.splitlines())) <= 120
     assert re.search(rf"workspace +{name}", compared)
     assert f"{float(workspace.rows()['half', 'torch']['top1']):.1f}%" in compared

@@ -24,6 +24,8 @@ def prune(
     ratio: Annotated[float | None, Option(help="The share of channels to remove.")] = None,
     macs: Annotated[float | None, Option(help="The share of the work to keep.")] = None,
     speedup: Annotated[float | None, Option(help="In ONNX Runtime, on this host.")] = None,
+    batch: Annotated[int | None, Option(help="What --speedup is measured at; 1.")] = None,
+    threads: Annotated[int | None, Option(help="The same; every physical core.")] = None,
     images: Annotated[
         Path | None, Option(exists=True, file_okay=False, help="Photographs; no labels needed.")
     ] = None,
@@ -44,7 +46,8 @@ def prune(
             f"Pruning needs a PyTorch module, and {source} is a file. Give {_SOURCES}."
         )
     tuning = parse_section(FinetuneParams, finetune) if finetune else None
-    goal = {"ratio": ratio, "macs": macs, "speedup": speedup}
+    given = {"ratio": ratio, "macs": macs, "speedup": speedup, "batch": batch, "threads": threads}
+    goal = {key: value for key, value in given.items() if value is not None}
     params = parse_section(
         VariantParams, goal | {"repair": repair, "seed": seed, "finetune": tuning}
     )

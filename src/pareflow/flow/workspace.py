@@ -11,7 +11,7 @@ from pareflow.errors import PareflowError, some_of
 
 _SHIPPED = ("Snakefile", "dvc.yaml", "params.yaml", "partitions", "profiles", "workflow")
 _OWNED = ("dvc.lock", "artifacts", "reports")  # a run would replace these
-_IGNORED = ("/.pareflow/", "/.snakemake/", "/artifacts/", "/reports", "__pycache__/")
+_IGNORED = ("/.pareflow/", "/.snakemake/", "/artifacts/", "/reports", "/dvc_plots/", "__pycache__/")
 
 
 def create_workspace(folder: Path) -> None:

@@ -4,11 +4,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pareflow.formats import Format
+from pareflow.formats import Format, listed_in
 
 RECORD = "quantization.json"
 INT8_TENSORRT, FP16_TENSORRT = "model.int8.tensorrt.onnx", "model.fp16.tensorrt.onnx"
 _FORMAT = Format("quantization", 1)
+was_written_by_us = listed_in(RECORD, _FORMAT)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pareflow.errors import PareflowError
-from pareflow.formats import sha256_of
 from pareflow.host import usable_cores
 from pareflow.images.datasets import draw_from_folder
 from pareflow.images.preprocessing import Preprocessing
@@ -18,7 +17,12 @@ from pareflow.quantize.calibration import Ranging, calibrate
 from pareflow.quantize.layers import find_layers
 from pareflow.quantize.photographs import divide
 from pareflow.quantize.quantizer import quantize
-from pareflow.quantize.record import FP16_TENSORRT, INT8_TENSORRT, RECORD, Quantization
+from pareflow.quantize.record import (
+    FP16_TENSORRT,
+    INT8_TENSORRT,
+    RECORD,
+    was_written_by_us,
+)
 from pareflow.quantize.source import Source
 
 _DETAILS = details_of(Path(CACHE)).name
@@ -51,8 +55,8 @@ def quantize_into(
 
     # A cache of the user's own that is already in place stays theirs.
     in_place = cache is not None and cache.resolve() == (folder / CACHE).resolve()
-    theirs = [CACHE, _DETAILS] if in_place and not _was_written_by_us(folder / CACHE) else []
-    with delivering(folder, [n for n in _FILES if n not in theirs], _was_written_by_us) as draft:
+    theirs = [CACHE, _DETAILS] if in_place and not was_written_by_us(folder / CACHE) else []
+    with delivering(folder, [n for n in _FILES if n not in theirs], was_written_by_us) as draft:
         photographs = draw_from_folder(images, draft / "calibration", chosen, max_images)
         if cache:
             for name, file in {CACHE: cache, _DETAILS: details_of(cache)}.items():
@@ -82,11 +86,3 @@ def preprocessing_for(
             "--preprocessing '{mean: [0.5], std: [0.5]}', or '{}' for ImageNet's usual values."
         )
     return Preprocessing().updated({**({"crop": feed.size} if all(feed.size) else {}), **changes})
-
-
-def _was_written_by_us(file: Path) -> bool:
-    try:
-        written = Quantization.load(file.parent).files
-    except PareflowError:
-        return False
-    return file.name == RECORD or written.get(file.name) == sha256_of(file)

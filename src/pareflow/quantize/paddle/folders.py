@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from pareflow.errors import PareflowError
-from pareflow.formats import sha256_of
 from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
 from pareflow.images.datasets import draw_from_folder
@@ -23,7 +22,13 @@ from pareflow.quantize.source import Source
 from pareflow.quantize.standalone import preprocessing_for
 from pareflow.runtimes.absences import Absence, note_absence
 from pareflow.runtimes.paddle.process import PaddleProcess
-from pareflow.runtimes.paddle.record import FLOAT, INT8, RECORD, PaddleFiles, PaddleRecord
+from pareflow.runtimes.paddle.record import (
+    FLOAT,
+    INT8,
+    RECORD,
+    PaddleFiles,
+    was_written_by_us,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +56,7 @@ def quantize_onnx(
 ) -> None:
     source, threads = Source.load(onnx), usable_cores()
     preprocessing = preprocessing_for(onnx, Feed.of(source.model), source.preprocessing, changes)
-    with delivering(folder, _FILES, _was_written_by_us) as draft:
+    with delivering(folder, _FILES, was_written_by_us) as draft:
         inputs = _drawn(images, draft, preprocessing, options)
         with PaddleProcess(threads, quantizes=True) as process:
             model = PaddleModel.converted(process, threads, source, inputs, draft)
@@ -73,7 +78,7 @@ def quantize_paddle(
     if INT8 not in names:
         raise PareflowError(f"The int8 model would replace {files.program}. Choose another folder.")
     with (
-        delivering(folder, names, _was_written_by_us) as draft,
+        delivering(folder, names, was_written_by_us) as draft,
         PaddleProcess(threads, quantizes=True) as process,
     ):
         model = PaddleModel.open(process, threads, files)
@@ -129,11 +134,3 @@ def _drawn(images: Path, draft: Path, preprocessing: Preprocessing, options: Opt
     """Enough for the batches, once a quarter is set aside."""
     count = max(-(-options.batch_size * options.batch_nums * 4 // 3), 2 * MOST_SET_ASIDE) + 1
     return Inputs.of(draw_from_folder(images, draft / "calibration", preprocessing, count))
-
-
-def _was_written_by_us(file: Path) -> bool:
-    try:
-        written = PaddleRecord.load(file.parent).files
-    except PareflowError:
-        return False
-    return file.name == RECORD or written.get(file.name) == sha256_of(file)

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from pareflow.errors import PareflowError
-from pareflow.formats import Format
+from pareflow.formats import Format, listed_in
 
 RECORD = "paddle.json"
 INT8, FLOAT = "model.pdmodel", "model.float.pdmodel"
 _FORMAT = Format("paddle", 1)
+was_written_by_us = listed_in(RECORD, _FORMAT)
 
 
 class PaddleFiles(NamedTuple):
