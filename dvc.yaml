@@ -91,6 +91,7 @@ stages:
     do:
       desc: Write the int8 and float16 graphs, under the accuracy guard.
       cmd: ${python} workflow/scripts/quantize.py '${item}'
+      meta: {all_cores: true}
       params: [quantize.target, quantize.max_loss]
       deps:
         - artifacts/probe/quantize.json

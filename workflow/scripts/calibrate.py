@@ -1,7 +1,6 @@
 """Find the range of every tensor of one variant, and write the calibration cache."""
 
 from pareflow.flow.step import Step, run_step
-from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
 from pareflow.models.card import ONNX
 from pareflow.quantize.cache import CACHE
@@ -17,7 +16,7 @@ def write_cache(step: Step) -> None:
         Source.load(step.input("export") / ONNX),
         fitting,
         Ranging(params.method, params.percentile, params.tensorrt_version),
-        step.threads or usable_cores(),
+        step.threads,
     )
     cache.write(step.output / CACHE)
 

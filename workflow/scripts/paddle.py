@@ -1,7 +1,6 @@
 """Convert one variant for PaddlePaddle, and quantize it with PaddleSlim."""
 
 from pareflow.flow.step import Step, run_step
-from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
 from pareflow.models.card import ONNX
 from pareflow.quantize.paddle.folders import quantize_variant
@@ -15,7 +14,7 @@ def paddle(step: Step) -> None:
         Crops.load(step.input("data") / "calibration"),
         Options.of(step.params.paddle),
         step.output,
-        step.threads or usable_cores(),
+        step.threads,
     )
 
 

@@ -3,7 +3,6 @@
 import shutil
 
 from pareflow.flow.step import Step, run_step
-from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
 from pareflow.models.card import ONNX
 from pareflow.quantize.cache import CACHE, details_of
@@ -22,7 +21,7 @@ def write_graphs(step: Step) -> None:
         step.output,
         target=step.params.quantize.target,
         max_loss=step.params.quantize.max_loss,
-        threads=step.threads or usable_cores(),
+        threads=step.threads,
     )
 
 

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 Feeds = Mapping[str, NDArray[Any]]
 Calib = Calibration | str | os.PathLike[str]
 _MAX_LOSS = 1  # points, as `pareflow quantize` has it
-_RUINED = 0.25  # of the output. ResNets are 0.05 off, and MobileNetV3, which is ruined, 0.66
+_RUINED = 0.25  # of the output. ResNets are 0.05 off, and MobileNetV3, which is ruined, 0.7
 _PICTURES = 8
 
 

@@ -23,6 +23,7 @@ from pareflow.flow.probe import (
 )
 from pareflow.flow.receipts import Receipt, Recipe, why_skipped, why_stale
 from pareflow.flow.settings import child
+from pareflow.host import usable_cores
 from pareflow.locks import host_lock, lock
 from pareflow.params import Params
 
@@ -44,10 +45,10 @@ class Step:
     _deps: tuple[Path, ...]
 
     @property
-    def threads(self) -> int | None:
-        """Snakemake's allowance for this step, or None where it may use the whole host."""
+    def threads(self) -> int:
+        """Snakemake's allowance for this step, as far as the host has the cores."""
         allowance = os.environ.get("OMP_NUM_THREADS", "")
-        return int(allowance) if allowance.isdecimal() else None
+        return min(int(allowance), usable_cores()) if allowance.isdecimal() else usable_cores()
 
     def inputs(self, step: str) -> dict[str, Path]:
         """The folders of an earlier step that this stage depends on, by variant, if not skipped."""

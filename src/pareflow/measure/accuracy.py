@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pareflow.formats import Format
-from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
 from pareflow.runtimes.catalogue import Version
 from pareflow.runtimes.runner import Device, Runner
@@ -36,12 +35,12 @@ def record_predictions(
     photographs: Crops,
     folder: Path,
     *,
-    threads: int | None,
+    threads: int,
     device: Device = "auto",
 ) -> None:
     entries = []
     for version in versions:
-        with version.open(threads=threads or usable_cores(), device=device) as runner:
+        with version.open(threads=threads, device=device) as runner:
             ranking = rank_classes(runner, photographs).tolist()
         entries.append(asdict(version) | {"file": version.file.as_posix(), "ranking": ranking})
     _FORMAT.write(folder / _FILE, {"versions": entries}, indent=None)

@@ -20,7 +20,8 @@ def verdict_of(results: Results) -> Verdict:
     against = f"the original in {original.runtime} at batch {original.batch}"
     if winner := decision.winner:
         opening = "On this evidence, ship" if _is_unfounded(results) else "Ship"
-        grounds = f"It is {_speed(winner)} as {against}, and {_quality(winner)}."
+        start = f" from {decision.original.accuracy.value:.1f}%" if decision.by_top1 else ""
+        grounds = f"It is {_speed(winner)} as {against}, and {_quality(winner)}{start}."
         return Verdict(
             f"{opening} {winner.row.timing.title}", f"{grounds} {_rule(results)}", doubts
         )

@@ -148,10 +148,8 @@ class PaddleModel:
 
     def _stored(self, images: Inputs, count: int) -> Path:
         """With repeats, to fill the last batch."""
-        file, shape = (
-            self.process.folder / "calibration.npy",
-            self.feed.arranged(images.read(0)).shape,
-        )
+        file = self.process.folder / "calibration.npy"
+        shape = self.feed.arranged(next(iter(images))).shape
         stored: Any = np.lib.format.open_memmap(file, "w+", np.float32, (count, *shape))
         for index in range(count):
             stored[index] = self.feed.arranged(images.read(images.numbers[index % len(images)]))
