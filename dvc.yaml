@@ -2,7 +2,7 @@
 vars:
   # src/ comes first so that a queued experiment runs its own copy of the code.
   # -P keeps the scripts' names (model, data) from hiding a user's modules.
-  - python: env PYTHONPATH="src:$PYTHONPATH" python -P
+  - python: env PYTHONPATH="src:$PYTHONPATH" python -P -m pareflow.flow.launch
 
 stages:
   probe:
@@ -10,7 +10,7 @@ stages:
     cmd: ${python} workflow/scripts/probe.py
     always_changed: true
     outs:
-      - artifacts/probe: {cache: false}
+      - artifacts/probe: {cache: false, persist: true}
 
   model:
     desc: Load the pretrained model and store it as a checkpoint.
@@ -24,7 +24,8 @@ stages:
     cmd: ${python} workflow/scripts/data.py
     params: [data]
     deps: [artifacts/probe/data.json, artifacts/model/model.json]
-    outs: [artifacts/data]
+    outs:
+      - artifacts/data: {cache: false}  # so that `dvc push` uploads none of the photographs
 
   original:
     desc: Export the unpruned model, the baseline of every speed-up.

@@ -30,22 +30,36 @@ def model(name, ms, lost=0, gained=0, runtime="onnxruntime", noise=0.01, transfe
     )
 
 
-def results(folder, models, count=2000, labelled=True, source="photos", host="desk", **others):
-    """Every label is 0. The original, which comes first, is wrong on the last quarter."""
+def results(
+    folder,
+    models,
+    count=2000,
+    labelled=True,
+    source="photos",
+    host="desk",
+    calibration="others",
+    unreadable=(),
+    **others,
+):
+    """The original, which comes first, is wrong on the last quarter."""
     (folder / PIXELS).write_bytes(bytes(3 * count))
-    labels, names = [0] * count if labelled else None, [f"<{n}>.jpg" for n in range(count)]
-    original = (np.arange(count) >= 0.75 * count).astype(int)[:, None]
+    truth, names = np.arange(count)[:, None] % 3, [f"<{n}>.jpg" for n in range(count)]
+    labels = truth[:, 0].tolist() if labelled else None
+    original = (truth + (np.arange(count)[:, None] >= 0.75 * count)) % 3
+    timings = [timing for timing, _, _ in models]
+    timings = Timings(replace(describe_host(), name=host), timings[0].name, 0, timings)
     rows = []
     for timing, lost, gained in models:
         ranking = original.copy()
-        ranking[:lost], ranking[count - gained :] = 2, 0
+        ranking[:lost], ranking[count - gained :] = (truth[:lost] + 2) % 3, truth[count - gained :]
         version = Version(*timing.key, Path("model.onnx"))
-        rows.append(Row(version, timing, models[0][0], ranking, original, labels, Cost(1, 1), 1))
-    timings = [timing for timing, _, _ in models]
+        baseline = timings.baseline_of(timing)
+        rows.append(Row(version, timing, baseline, ranking, original, labels, Cost(1, 1), 1))
     return Results(
         Card("timm:model", TINY, 3),
+        Crops(folder, calibration, TINY, [], None, 0, list(unreadable), 0),
         Crops(folder, source, TINY, names, labels, count, [], 0, ["cat", "dog", "<b>"]),
-        Timings(replace(describe_host(), name=host), timings[0].name, 0, timings),
+        timings,
         rows,
         **others,
     )

@@ -128,14 +128,23 @@ def test_a_cache_from_tensorrt_is_read_and_left_alone(cache, model, newline, enc
     high = Cache.read(cache).ranges["pixels"].magnitude
     as_tensorrt_wrote_it(cache)
     cache.write_bytes(content := cache.read_text().replace("\n", newline).encode(encoding))
-    read = Calibration([5], noise, SHAPE, cache).calibrate(model)
+    read = Calibration([], None, SHAPE, cache).calibrate(model)
     assert read.ranges["pixels"] == pytest.approx((-high, high))
+    # It may be of other weights, so with files it is not used.
+    fresh = Calibration([5], noise, SHAPE, cache, method="minmax").calibrate(model)
+    assert fresh.ranges["pixels"] == (noise(5).min(), noise(5).max())
     assert cache.read_bytes() == content
 
 
 def test_an_edit_to_the_text_holds(cache):
     cache.write_text(re.sub("pixels: .*", "pixels: 3f800000", cache.read_text()))
     assert Cache.read(cache).ranges["pixels"] == (-127, 127)
+
+
+def test_a_cache_saved_over_ours_does_not_inherit_its_origin(cache):
+    assert Cache.read(cache).origin
+    cache.write_text(re.sub("(?m): [0-9a-f]{8}$", ": 3c008912", cache.read_text()))
+    assert Cache.read(cache).origin is None
 
 
 def test_the_same_graph_with_other_weights_is_refused_by_the_tensors_that_differ(cache, model):

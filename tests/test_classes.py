@@ -9,8 +9,7 @@ from pareflow.models.loading import load_model
 
 @pytest.fixture(scope="module")
 def imagenet():
-    card = load_model("torchvision.models:squeezenet1_1").card
-    return ClassIndex(card.class_names, card.outputs)
+    return ClassIndex(read_class_list("imagenet", 1000), 1000)
 
 
 @pytest.mark.parametrize(
@@ -67,3 +66,30 @@ def test_a_class_list_saved_on_windows(tmp_path):
     assert read_class_list(file, 2) == ["cat", "dog"]
     with pytest.raises(PareflowError, match="lists 2 classes and the model has 3 outputs"):
         read_class_list(file, 3)
+
+
+@pytest.mark.parametrize(
+    ("names", "outputs", "folders", "expected"),
+    [
+        ([], 10, ["0", "2", "9"], [0, 2, 9]),
+        ([], 13, ["0", "1"], [0, 1]),  # first in either order
+        ([], 13, ["00", "02", "12"], [0, 2, 12]),
+        (sorted(map(str, range(13))), 13, ["1", "10", "2"], [1, 2, 5]),
+    ],
+)
+def test_numbered_folders_whose_order_is_certain(names, outputs, folders, expected):
+    assert list(ClassIndex(names, outputs).labels(folders).values()) == expected
+
+
+def test_a_few_of_many_numbered_folders_are_ambiguous_too():
+    with pytest.raises(PareflowError, match="alphabetical order"):
+        ClassIndex([], 13).labels(["0", "1", "2"])
+
+
+def test_a_thousand_outputs_are_imagenets_only_if_the_folders_say_so():
+    card = load_model("torchvision.models:squeezenet1_1").card
+    unknown = ClassIndex(card.class_names, card.outputs)
+    assert (card.outputs, card.class_names) == (1000, ())
+    for folders in (["banana", "orange"], ["n01440764", "n99999999"], ["n01440764", "7"], []):
+        assert not unknown.given_folders(folders).names
+    assert unknown.given_folders(["n03888257"]).labels(["n03888257"]) == {"n03888257": 701}

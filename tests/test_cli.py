@@ -2,6 +2,7 @@ import os
 import shutil
 import sys
 import zipfile
+from dataclasses import replace
 
 import networks
 import numpy as np
@@ -16,6 +17,8 @@ from pareflow.cli import app
 from pareflow.measure.latency import Timings
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.metadata import read_card
+from pareflow.runtimes.catalogue import Version
+from pareflow.runtimes.predictor import pack
 
 
 @pytest.fixture
@@ -48,14 +51,16 @@ def test_the_readmes_single_steps(here):
     made = {file.name for file in (here / "out").rglob("*")}
     assert made >= {"model.int8.onnx", "manifest.json", "model.int8.engine", "model.pdmodel"}
     most = 0.5 * networks.load("chain").cost().macs
-    assert load_checkpoint(here / "out/half").cost().macs <= most
+    assert load_checkpoint(here / "out/half", trust=True).cost().macs <= most
 
 
 def test_export_a_checkpoint_then_time_it(here, monkeypatch):
     save_checkpoint(networks.load("chain"), here / "out/half")
     (here / "out/half/notes.txt").write_text("mine")
     monkeypatch.chdir(here.root)
-    CliRunner().invoke(app, ["export", "out/half", "-o", "out/half"], catch_exceptions=False)
+    CliRunner().invoke(
+        app, ["export", "out/half", "--trust", "-o", "out/half"], catch_exceptions=False
+    )
     assert (here / "out/half/notes.txt").read_text() == "mine"
     assert read_card(here / "out/half/model.onnx").preprocessing.crop == (16, 16)
 
@@ -174,3 +179,38 @@ def test_init_keeps_what_is_already_there(here):
     (here / "params.yaml").write_text("mine")
     assert "already has Snakefile" in refusal(here, "init", ".")
     assert (here / "params.yaml").read_text() == "mine"
+
+
+def test_a_downloaded_checkpoint_runs_no_code_unless_it_is_trusted(here):
+    model, folder = networks.load("chain"), here / "downloaded"
+    save_checkpoint(replace(model, card=replace(model.card, source="helper:build")), here / "saved")
+    pack(
+        Version("dense", "torch", "fp32", here / "saved"),
+        model.card.preprocessing,
+        "abcdef",
+        folder,
+    )
+    (here / "helper.py").write_text("open('ran', 'w')\nfrom networks import chain as build")
+    opening = "from pareflow import Predictor; Predictor('downloaded'{})"
+    for command in (
+        ("pareflow", "export", "downloaded", "-o", "out"),
+        ("pareflow", "prune", "downloaded", "--ratio", "0.5", "--repair", "none", "-o", "out"),
+        ("python", "-c", opening.format("")),
+    ):
+        assert "would run 'helper:build'" in here.run(*command, fails=True)
+    assert not (here / "ran").exists()
+    here.run("python", "-c", opening.format(", trust=True"))
+    assert (here / "ran").exists()
+
+
+def test_a_module_in_the_current_folder_does_not_stand_in_for_a_library(here):
+    (here / "timm.py").write_text("open('ran', 'w')")
+    assert "timm has no model" in refusal(here, "export", "timm:nothing", "-o", "out")
+    assert not (here / "ran").exists()
+
+
+def test_pruning_does_not_replace_its_own_source(here):
+    save_checkpoint(networks.load("chain"), here / "out")
+    options = "--ratio", "0.5", "--repair", "none", "-o", "out"
+    for source in (["./out"], ["networks:chain", "--weights", "out/model.safetensors"]):
+        assert "would replace the model in out" in refusal(here, "prune", *source, *options)

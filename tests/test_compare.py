@@ -23,8 +23,8 @@ def test_each_host_keeps_its_own_speed_ups(tmp_path, monkeypatch):
         shown = results(tmp_path, models, host=host, absences=[] if others else absent)
         write_results_csv(shown, folder / "results.csv")
     text = compare("desk", "[b]rack/reports/results.csv")
-    assert "light onnxruntime fp32 15.00 ms 2.00× 74.0% 3.50 ms 2.00× 74.0%" in text
-    assert "light tensorrt fp16 skipped 1.00 ms 7.00× 75.0%" in text
+    assert "light onnxruntime fp32 cpu 15.00 ms 2.00× 74.0% cpu 3.50 ms 2.00× 74.0%" in text
+    assert "light tensorrt fp16 skipped cuda 1.00 ms 75.0%" in text  # with no original there
     assert "on desk on [b]rack" in text
     assert "The hosts differ" in text
     with pytest.raises(PareflowError, match="timed a batch of 8"):

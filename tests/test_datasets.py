@@ -13,10 +13,11 @@ from pareflow.flow.digests import Digests
 from pareflow.images import folders
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
-from pareflow.images.datasets import Pool, find_source, write_sets
+from pareflow.images.datasets import Pool, draw_from_folder, find_source, write_sets
 from pareflow.images.imagenette import Archive
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.sample import sample_photographs
 from pareflow.images.transforms import preprocess
 
 SMALL = Preprocessing(18, (16, 16))
@@ -158,3 +159,83 @@ def test_only_a_batch_of_pixels_is_held_at_a_time(draw, tmp_path):
     tracemalloc.stop()
     assert seen == 200
     assert peak < 200 * 224 * 224 * 3 / 4
+
+
+def scenes(role):
+    """Six real photographs."""
+    files = dict.fromkeys(photograph.file for photograph in sample_photographs(role))
+    return [Image.open(file).convert("RGB") for file in files]
+
+
+def test_copies_count_once(draw, tmp_path):
+    (folder := tmp_path / "copies/red").mkdir(parents=True)
+    for number, scene in enumerate(scenes("evaluation")[:3]):
+        scene.save(folder / f"{number}.png")
+        scene.save(folder / f"{number} recompressed.jpg", quality=40)
+        scene.resize((224, 224)).save(folder / f"{number} resized.webp")
+        for copy in range(20):
+            shutil.copy(folder / f"{number}.png", folder / f"{number} ({copy}).png")
+    _, crops = draw("sample", folder.parent)
+    assert sorted(name[:5] for name in crops.names) == ["red/0", "red/1", "red/2"]
+    assert (crops.copies, crops.available) == (66, 69)
+
+
+@pytest.mark.parametrize("copy", ["blue/again.png", "blue/again.bmp"])
+def test_one_photograph_under_two_classes_is_an_error(draw, tmp_path, copy):
+    folder = photographs.write_classes(tmp_path / "twice", {"red": 2, "blue": 2})
+    for colour in ("red", "blue"):
+        (folder / colour / "empty.png").touch()
+    assert len(draw("sample", folder)[1]) == 4
+    photographs.write(folder / copy, "red", [0, 1])
+    with pytest.raises(PareflowError, match="under two classes") as error:
+        draw("sample", folder)
+    assert copy in str(error.value)
+    assert "red/1.png" in str(error.value)
+
+
+def test_a_resized_or_recompressed_copy_is_never_in_both_sets(draw, tmp_path):
+    for name in ("calibration", "evaluation"):
+        (tmp_path / name).mkdir()
+    changes = [(1, 30), (0.5, 75), (0.25, 90), (2, 60)]
+    for number, scene in enumerate(scenes("calibration")):
+        scene.save(tmp_path / f"evaluation/{number}.png")
+        for scale, quality in changes[number : number + 1]:
+            copy = scene.resize((round(scale * scene.width), round(scale * scene.height)))
+            copy.save(tmp_path / f"calibration/copy {number}.jpg", quality=quality)
+    first, second = draw(tmp_path / "calibration", tmp_path / "evaluation")
+    assert (len(first), sorted(second.names), second.withheld) == (4, ["4.png", "5.png"], 4)
+
+
+def test_a_fixed_cameras_frames_are_not_copies(draw, tmp_path):
+    background = np.asarray(scenes("evaluation")[0].resize((240, 240)))
+    for number in range(12):
+        frame = background.copy()
+        frame[60:72, 20 * number : 20 * number + 12] //= 4  # a dent, in another place each time
+        (folder := tmp_path / f"frames{number % 2}").mkdir(exist_ok=True)
+        Image.fromarray(frame).save(folder / f"{number}.jpg")
+    assert list(map(len, draw(tmp_path / "frames0", tmp_path / "frames1"))) == [6, 6]
+
+
+def test_numbered_folders_of_unknown_order_stop_evaluation_and_give_calibration_no_labels(tmp_path):
+    for number in range(13):
+        photographs.write(tmp_path / f"files/{number}/a.png", seed=number)
+    unknown = ClassIndex([], 13)
+    crops = draw_from_folder(tmp_path / "files", tmp_path / "crops", SMALL, 99, unknown)
+    assert crops.labels is None
+    assert "(0, 1, 10, 11, ...)" in crops.ambiguity
+    pool = Pool("files", find_source(tmp_path / "files", "evaluation", str, Archive()), 99)
+    with pytest.raises(PareflowError, match=r"\(0, 1, 2, 3, ...\) or .* \(0, 1, 10, 11, ...\)"):
+        write_sets(tmp_path / "sets", pool, pool, SMALL, unknown)
+
+
+def test_an_index_of_version_1_opens(tmp_path):
+    (tmp_path / "index.json").write_text(
+        """{"format": "pareflow.crops", "version": 1, "source": "photos", "preprocessing":
+        {"resize": 1, "crop": [1, 1], "interpolation": "bilinear", "channels": "rgb", "mean": [0.5],
+        "std": [0.5], "channels_last": false}, "names": ["a/1.jpg", "b/1.jpg"], "labels": [0, 1],
+        "available": 2, "unreadable": [], "withheld": 0, "class_names": []}"""
+    )
+    (tmp_path / "crops.bgr").write_bytes(bytes([0, 0, 255] * 2))
+    crops = Crops.load(tmp_path)
+    assert next(crops.batches(2)).reshape(2, 3).tolist() == [[1, -1, -1]] * 2
+    assert sorted(crops.holdout.fit + crops.holdout.check) == [0, 1]

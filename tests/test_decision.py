@@ -1,9 +1,17 @@
+import json
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from reports import model, results
 
 from pareflow.measure.statistics import change_of
+from pareflow.report.comparison import read_results
 from pareflow.report.decision import Limits
+from pareflow.report.page import write_page
+from pareflow.report.summary import write_summary
+from pareflow.report.tables import write_metrics, write_results_csv
 from pareflow.report.verdict import verdict_of
 
 DENSE = model("dense", 10)
@@ -75,9 +83,8 @@ def test_it_says_when_nothing_wins_or_the_evidence_is_thin(tmp_path, others, exp
 
 def test_against_an_original_at_chance_agreement_decides(tmp_path):
     shown = results(tmp_path, [DENSE, model("tiny", 1, 2000)])
-    for row in shown.rows:
-        row.original[:] = 1
-    shown.rows[0].ranking[:] = 1
+    wrong = (np.array(shown.evaluation.labels)[:, None] + 1) % 3
+    shown.rows[0].original[:] = shown.rows[0].ranking[:] = wrong
     assert shown.decision.winner is None
     assert "The original's top-1 is only 0.0%" in said(shown)
 
@@ -103,3 +110,50 @@ def test_the_original_is_taken_at_its_fastest_and_a_gpu_with_its_transfers(tmp_p
     engine = model("dense:fp16", 1, runtime="tensorrt", transfers=8)
     models = [DENSE, model("dense", 7, runtime="torch"), model("light", 8), engine]
     assert results(tmp_path, models).decision.row.timing.title == "dense in fp32 on torch"
+
+
+def test_a_speed_up_is_over_the_original_on_the_same_device(tmp_path):
+    """A model that came as a file, with ONNX Runtime on the CPU and engines on the GPU."""
+    dense, light = (
+        model(name, ms, runtime="tensorrt", transfers=0.1)
+        for name, ms in (("dense", 0.93), ("light", 0.9))
+    )
+    shown = results(tmp_path, [model("dense", 25.75), dense, light])
+    assert re.search(r"It is 1\.03× .* as the original in tensorrt on the GPU at", said(shown))
+    write_results_csv(shown, tmp_path / "results.csv")
+    write_metrics(shown, tmp_path / "metrics.json")
+    write_summary(shown, tmp_path / "summary.txt")
+    rows = read_results((tmp_path / "results.csv").read_bytes(), "")
+    assert [round(float(row["overall_speedup"]), 2) for row in rows] == [1, 1, 1.03]
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert (metrics["ship"], metrics["speedup"]) == ("light tensorrt cuda", 1.03)
+    assert re.search(r"tensorrt +cuda +\S+ +1\.03×", (tmp_path / "summary.txt").read_text())
+
+
+def test_with_no_original_on_its_device_a_model_gets_its_time_and_no_speed_up(tmp_path):
+    shown = results(tmp_path, [DENSE, model("light", 0.9, runtime="tensorrt", transfers=0.1)])
+    assert re.search(r"takes \S+ ms on the GPU, against \S+ ms for .* on the CPU", said(shown))
+    assert (shown.rows[1].speedup, shown.gain(shown.rows[1])) == (None, None)
+    write_page(shown, tmp_path / "index.html", tmp_path)
+    write_results_csv(shown, tmp_path / "results.csv")
+    write_summary(shown, tmp_path / "summary.txt")
+    assert "no original on cuda" in (tmp_path / "index.html").read_text()
+    assert read_results((tmp_path / "results.csv").read_bytes(), "")[1]["overall_speedup"] == ""
+    assert (tmp_path / "summary.txt").read_text().count("×") == 1
+
+
+def test_the_verdict_says_what_the_photographs_leave_out(tmp_path):
+    shown = results(
+        tmp_path, [DENSE, model("light", 5)], calibration="sample", unreadable=["a.dng"]
+    )
+    card = replace(shown.card, outputs=10, assumed_normalisation=True)
+    text = said(replace(shown, card=card, evaluation=replace(shown.evaluation, copies=597)))
+    assert text.startswith("On this evidence, ship light")
+    for doubt in (
+        "only 3 of the model's 10 classes",
+        "calibrated on the demonstration photographs",
+        "597 evaluation file(s) are copies",
+        "left out: sample/a.dng",
+        "gets ImageNet's mean and std",
+    ):
+        assert doubt in text

@@ -92,11 +92,14 @@ def test_dense_and_shrunken_models_build_in_each_precision(tmp_path, built_from,
 
 
 def test_the_cache_alone_is_enough_and_the_guarded_graph_is_used_if_it_is_there(
-    quantized, tmp_path, built_from
+    quantized, tmp_path, built_from, caplog
 ):
     shutil.copy(quantized / "calibration.cache", tmp_path)
-    for folder in (tmp_path, quantized):
+    for folder, unchecked in ((tmp_path, True), (quantized, False)):
+        caplog.clear()
         onnx2trt(quantized / "model.onnx", tmp_path / "e", "int8", folder / "calibration.cache")
+        assert EngineRecord.load(tmp_path / "e").accuracy_unchecked == unchecked
+        assert ("no photograph has checked it" in caplog.text) == unchecked
     plain, guarded = built_from
     assert guarded == onnx.load(quantized / "model.int8.tensorrt.onnx") != plain
     images = next(Crops.load(quantized / "crops").batches(4))

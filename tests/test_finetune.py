@@ -11,7 +11,7 @@ from pareflow.errors import PareflowError
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.prune import finetune
 from pareflow.prune.finetune import Finetuning, learning_rate
-from pareflow.prune.variant import Variant, make_variant
+from pareflow.prune.variant import Variant, make_variant, shrink
 
 SETTINGS = Finetuning(epochs=4, batch_size=8, learning_rate=0.05, device="cpu")
 
@@ -46,11 +46,11 @@ def test_the_rate_warms_up_and_then_falls_to_nothing():
 def test_it_learns_and_never_trains_on_what_it_validates_on(calibration, tmp_path, monkeypatch):
     seen = {True: set(), False: set()}
     watch_views(monkeypatch, lambda indices: seen[torch.is_grad_enabled()].update(indices))
-    _, record = tuned(calibration, tmp_path)
-    assert [epoch.epoch for epoch in record.epochs] == [0, 1, 2, 3, 4]
+    _, record = tuned(calibration, tmp_path, epochs=8)
+    assert [epoch.epoch for epoch in record.epochs] == list(range(9))
     assert record.best_epoch.validation_loss < record.epochs[0].validation_loss / 2
     assert all(epoch.seconds > 0 for epoch in record.epochs[1:])
-    assert (len(seen[True]), len(seen[False]), seen[True] & seen[False]) == (28, 4, set())
+    assert (len(seen[True]), len(seen[False]), seen[True] & seen[False]) == (26, 6, set())
 
 
 def test_labels_pull_the_model_towards_them(calibration, tmp_path):
@@ -100,3 +100,24 @@ def test_an_interrupted_run_resumes_to_the_very_same_weights(
 def test_divergence_is_an_error(calibration, tmp_path):
     with pytest.raises(PareflowError, match="diverged"):
         tuned(calibration, tmp_path, learning_rate=1e20)
+
+
+@pytest.mark.parametrize("head", [torch.nn.Softmax(1), torch.nn.Sigmoid()])
+def test_a_model_that_gives_probabilities_is_pruned_and_tuned_as_its_logits_are(
+    calibration, tmp_path, head
+):
+    records, plain = [], networks.load("residual")
+    for name, last in {"logits": torch.nn.Identity(), "chances": head}.items():
+        model = replace(plain, module=torch.nn.Sequential(plain.module, last).eval())
+        student, record = shrink(model, Variant(0.5), calibration)
+        (tmp_path / name).mkdir()
+        settings = replace(SETTINGS, epochs=1, learning_rate=0.002)
+        epochs = finetune.finetune(student, model, calibration, settings, 0, tmp_path / name)
+        losses = [epoch.validation_loss for epoch in epochs]
+        records.append([*losses, *(layer.sensitivity for layer in record.layers)])
+    assert records[1] == pytest.approx(records[0], rel=0.05, abs=1e-6)
+
+
+def test_it_does_not_start_on_labels_of_unknown_order(calibration, tmp_path):
+    with pytest.raises(PareflowError, match=r"needs to know the labels\. Two orders"):
+        tuned(replace(calibration, ambiguity="Two orders"), tmp_path)

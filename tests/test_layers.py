@@ -258,6 +258,6 @@ def test_an_int8_checkpoint_holds_int8_and_reloads_exactly(network, tmp_path):
     filters = [x for name, x in read_tensors(tmp_path).items() if name.endswith("0.weight")]
     assert [x.dtype for x in filters] == [torch.int8] * 3
     expected = QuantizedIm2ColConv.throughout(model.module)(model.example())
-    assert torch.equal(load_int8_checkpoint(tmp_path).module(model.example()), expected)
+    assert torch.equal(load_int8_checkpoint(tmp_path, trust=True).module(model.example()), expected)
     with pytest.raises(PareflowError, match="not a pareflow checkpoint"):
         load_checkpoint(tmp_path)

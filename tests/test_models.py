@@ -181,7 +181,7 @@ def test_checkpoints_of_a_function_that_keeps_its_model_are_separate_models(tmp_
     model = networks.load("kept_between_calls", weights=tmp_path / "weights.pt")
     save_checkpoint(model, tmp_path / "dense")
     save_checkpoint(networks.prune(model, 0.5), tmp_path / "half")
-    dense, half = load_checkpoint(tmp_path / "dense"), load_checkpoint(tmp_path / "half")
+    dense, half = (load_checkpoint(tmp_path / name, trust=True) for name in ("dense", "half"))
     assert dense.cost().macs > 2 * half.cost().macs
 
 
@@ -194,7 +194,7 @@ def test_pruned_checkpoints_reload_in_a_new_process(tmp_path):
 import pathlib, torch
 from pareflow.models.checkpoint import load_checkpoint
 for folder in list(pathlib.Path({str(tmp_path)!r}).iterdir()):
-    model = load_checkpoint(folder)
+    model = load_checkpoint(folder, trust=True)
     torch.save((model.module(model.example()), repr(model.module)), folder / "result.pt")
 """
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, check=True)
@@ -220,4 +220,49 @@ def test_a_checkpoint_that_does_not_match_is_refused(tmp_path, change, message):
     change(stored)
     (tmp_path / "model.json").write_text(json.dumps(stored))
     with pytest.raises(PareflowError, match=message):
-        load_checkpoint(tmp_path)
+        load_checkpoint(tmp_path, trust=True)
+
+
+@pytest.mark.parametrize(("tag", "rescales"), [("None", False), ("IMAGENET1K_V1", True)])
+def test_googlenets_own_weights_need_to_say_whether_it_rescales_its_input(tmp_path, tag, rescales):
+    options = {"aux_logits": False, "init_weights": False, "transform_input": rescales}
+    trained = torchvision.models.googlenet(num_classes=4, **options)
+    for layer in trained.modules():
+        if isinstance(layer, torch.nn.Conv2d):  # or the scores would not depend on the input
+            torch.nn.init.kaiming_normal_(layer.weight)
+    torch.save(trained.state_dict(), weights := tmp_path / "own.pt")
+    with pytest.raises(PareflowError, match=rf"transform_input.*torchvision:googlenet\.{tag}"):
+        load_model("torchvision:googlenet", weights)
+    save_checkpoint(load_model(f"torchvision:googlenet.{tag}", weights, {"crop": 32}), tmp_path)
+    assert same_scores(load_checkpoint(tmp_path), trained)
+
+
+def test_averaged_weights_are_preferred_if_they_are_whole_and_the_choice_is_said(tmp_path, caplog):
+    raw, averaged = networks.chain(), networks.chain()
+    wrapped = torch.optim.swa_utils.AveragedModel(averaged).state_dict()
+    for content, expected, said in (
+        ({"state_dict_ema": averaged.state_dict()}, averaged, "'state_dict_ema', not 'state_dict'"),
+        ({"model_ema": wrapped}, averaged, "'model_ema', not 'state_dict'"),
+        ({"ema": dict(averaged.named_parameters())}, raw, "'state_dict', not 'ema'"),
+    ):
+        torch.save({"state_dict": raw.state_dict(), **content}, tmp_path / "run.pt")
+        assert same_scores(networks.load("chain", weights=tmp_path / "run.pt"), expected)
+        assert said in caplog.text
+
+
+def test_own_weights_with_a_thousand_outputs_are_not_taken_for_imagenets(tmp_path):
+    torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "own.pt")
+    card = load_model("timm:test_resnet", tmp_path / "own.pt").card
+    assert (card.outputs, card.class_names) == (1000, ())
+
+
+def test_a_model_without_a_head_is_no_classifier(tmp_path):
+    torch.save(timm.create_model("convnextv2_atto.fcmae").state_dict(), tmp_path / "own.pt")
+    with pytest.raises(PareflowError, match="has no classifier: it gives 320 features"):
+        load_model("timm:convnextv2_atto.fcmae", tmp_path / "own.pt")
+
+
+def test_a_functions_default_normalisation_is_recorded_as_assumed():
+    assert networks.load("chain").card.assumed_normalisation
+    stated = networks.PREPROCESSING | {"mean": [0.5], "std": [0.5]}
+    assert not load_model("networks:chain", preprocessing=stated).card.assumed_normalisation

@@ -25,7 +25,6 @@ from pareflow.quantize.paddle.folders import quantize_variant
 from pareflow.quantize.paddle.lowering import lowered
 from pareflow.quantize.paddle.options import ALGORITHMS, Options
 from pareflow.quantize.paddle.quantizer import PaddleModel
-from pareflow.quantize.photographs import Inputs
 from pareflow.runtimes.absences import absences_in
 from pareflow.runtimes.catalogue import paddle_versions
 from pareflow.runtimes.paddle import environment, worker
@@ -90,7 +89,7 @@ def test_the_time_is_taken_inside_the_worker_which_ends_with_the_runner(folder):
 
 
 def test_every_option_that_is_allowed_gives_a_sound_model_of_its_own(folder, tmp_path):
-    images, results = Inputs.of(Crops.load(folder / "crops")), {}
+    images, results = Crops.load(folder / "crops"), {}
     choices = [{"algo": algo} for algo in ALGORITHMS if algo != "KL"]  # KL takes 3 s a tensor
     choices += [{"algo": "hist", "hist_percent": 0.999}, {"is_full_quantize": True}]
     with PaddleProcess(1, quantizes=True) as process:

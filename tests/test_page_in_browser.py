@@ -23,21 +23,27 @@ def browser():
 def page(browser, tmp_path):
     models = [model("dense", 10), model("x" * 64, 9.5, 900), model("light:int8", 100 / 21, 3, 2)]
     absent = Absence("dense", "tensorrt", "fp16", "failed", "<script>alert(1)</script>" + "/x" * 99)
-    write_page(results(tmp_path, models, absences=[absent]), tmp_path / "index.html")
+    (file := tmp_path / "reports/index.html").parent.mkdir()
+    write_page(results(tmp_path, models, absences=[absent]), file, tmp_path)
     page, events = browser.new_page(), []
     page.on("request", lambda request: events.append(request.url))
     for event in ("pageerror", "console", "dialog"):
         page.on(event, lambda happened: events.append(repr(happened)))
-    page.goto((tmp_path / "index.html").as_uri())
+    page.goto(file.as_uri())
     yield page
-    assert [event for event in events if not event.startswith("data:")] == [page.url]
+    opened = list(dict.fromkeys([file.as_uri(), page.url]))
+    assert [event for event in events if not event.startswith("data:")] == opened
     page.close()
 
 
-def test_it_opens_with_the_answer_and_shows_the_photographs(page):
+def test_it_opens_with_the_answer_and_links_to_the_photographs(page):
     assert page.locator("h2").first.inner_text() == "Ship light in int8 on onnxruntime"
     assert page.locator("pre").bounding_box()["y"] < page.viewport_size["height"]
     assert page.locator(".gallery figcaption").first.inner_text().startswith("cat → <b>")
+    assert page.locator("img").count() == 0
+    page.get_by_role("link", name="another page shows them").click()
+    page.wait_for_load_state()
+    assert page.locator("img").count() == 5 + 8
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
 
 

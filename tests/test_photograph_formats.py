@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from pareflow.images.datasets import draw_from_folder
+from pareflow.images.folders import find_photographs
 from pareflow.images.loading import UnreadableError, read_photograph
 from pareflow.images.preprocessing import Preprocessing
 
@@ -41,6 +42,16 @@ def test_each_mode_in_each_format(tmp_path, mode, suffix):
     assert_shows(file, image)
 
 
+@pytest.mark.parametrize("suffix", ["heic", "avif", "gif", "jp2"])
+def test_what_phones_and_the_web_save_is_found_and_read_whole(tmp_path, suffix):
+    PICTURE.save(file := tmp_path / f"a.{suffix}", quality=95)
+    assert_shows(file, PICTURE.quantize() if suffix == "gif" else PICTURE)
+    assert find_photographs(tmp_path) == [file.name]
+    file.write_bytes(file.read_bytes()[: file.stat().st_size * 9 // 10])
+    with pytest.raises(UnreadableError):
+        read_photograph(file)
+
+
 @pytest.mark.parametrize("suffix", ["png", "tiff"])
 @pytest.mark.parametrize("mode", ["L", "RGB"])
 def test_16_bits_are_scaled_and_not_clipped(tmp_path, suffix, mode):
@@ -49,7 +60,7 @@ def test_16_bits_are_scaled_and_not_clipped(tmp_path, suffix, mode):
     assert_shows(file, PICTURE.convert(mode))
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff", "heic", "avif"])
 @pytest.mark.parametrize(
     ("orientation", "stored"),
     [
@@ -64,7 +75,8 @@ def test_16_bits_are_scaled_and_not_clipped(tmp_path, suffix, mode):
 def test_a_turned_photograph_is_read_upright(tmp_path, suffix, orientation, stored, mode):
     exif, picture = Image.Exif(), PICTURE.convert(mode)
     exif[0x0112] = orientation
-    picture.transpose(Image.Transpose[stored]).save(file := tmp_path / f"a.{suffix}", exif=exif)
+    turned = picture.transpose(Image.Transpose[stored])
+    turned.save(file := tmp_path / f"a.{suffix}", exif=exif.tobytes())
     assert_shows(file, picture)
 
 
@@ -96,3 +108,16 @@ def test_stray_files_are_passed_over_and_unreadable_ones_named(tmp_path):
         (folder / name).touch()
     crops = draw_from_folder(folder, tmp_path / "crops", Preprocessing(), 10)
     assert (crops.names, crops.unreadable) == (["Ünï code.JPEG"], ["empty.png"])
+
+
+def test_whatever_looks_like_a_photograph_is_read_or_named(tmp_path, caplog):
+    (folder := tmp_path / "photos").mkdir()
+    PICTURE.save(folder / "download", "JPEG")
+    PICTURE.rotate(180).save(folder / "post.jpg_large", "PNG")
+    PICTURE.resize((8, 8)).save(folder / "raw.NEF", "TIFF")  # as its preview is
+    (folder / "new.jxl").write_bytes(b"\xff\x0a")
+    (folder / "README").write_text("P1 is the first person")
+    crops = draw_from_folder(folder, tmp_path / "crops", Preprocessing(), 10)
+    assert sorted(crops.names) == ["download", "post.jpg_large"]
+    assert (sorted(crops.unreadable), crops.available) == (["new.jxl", "raw.NEF"], 4)
+    assert "raw.NEF is in a format that is not read" in caplog.text

@@ -22,7 +22,7 @@ from pareflow.quantize.candidates import Candidates, Prepared
 from pareflow.quantize.graphs import EXTENDED, optimised
 from pareflow.quantize.guard import fewest_to_keep
 from pareflow.quantize.judge import Judge
-from pareflow.quantize.loss import Output, compare
+from pareflow.quantize.loss import compare, sampled
 from pareflow.quantize.photographs import divide
 from pareflow.quantize.quantizer import quantize
 from pareflow.quantize.record import Quantization
@@ -55,8 +55,7 @@ def prepared(file, crops):
 
 
 def judged(expected, actual):
-    shape, picks = expected.shape[1:], np.arange(expected[0].size)
-    return compare(*(Output(x.reshape(len(x), -1), shape, picks) for x in (expected, actual)))
+    return compare(*(sampled(x, len(x)) for x in (expected, actual)))
 
 
 def constants(model):
@@ -436,4 +435,27 @@ def test_a_cache_made_with_other_preprocessing_is_refused(folder, tmp_path):
 
 def test_no_photograph_both_calibrates_and_judges(crops):
     fitting, aside = divide(crops)
-    assert (len(aside), sorted([*fitting.numbers, *aside.numbers])) == (12, list(range(48)))
+    assert (len(aside), sorted([*fitting.numbers, *aside.numbers])) == (10, list(range(48)))
+
+
+def test_one_score_per_anchor_is_judged_as_a_map_and_pooled_scores_as_classes():
+    random = np.random.default_rng(0)
+    exact = random.uniform(size=(32, 1024))
+    rounded = exact + random.normal(0, 0.005, exact.shape)
+    as_map, *anchors, pooled = (
+        judged(exact.reshape(32, *shape), rounded.reshape(32, *shape))
+        for shape in ((1, 32, 32), (1024, 1), (1, 1024), (1024, 1, 1))
+    )
+    for verdict in anchors:
+        assert (verdict.agreement, verdict.loss) == (None, pytest.approx(as_map.loss, rel=0.2))
+    assert pooled.agreement < 100
+
+
+def test_tensorrts_cache_of_other_weights_is_refused_by_the_values(folder, crops, tmp_path):
+    (cache := tmp_path / "foreign.cache").write_bytes((folder / "calibration.cache").read_bytes())
+    model = onnx.load(folder / "model.onnx")
+    (stem,) = (tensor for tensor in model.graph.initializer if tensor.name == "stem.weight")
+    stem.CopyFrom(numpy_helper.from_array(8 * numpy_helper.to_array(stem), stem.name))
+    onnx.save(model, tmp_path / "other.onnx")
+    with pytest.raises(PareflowError, match="calibrated on other weights"):
+        quantize(Source.load(tmp_path / "other.onnx"), cache, crops, tmp_path, threads=1)

@@ -69,9 +69,11 @@ def test_a_model_that_takes_bytes(here):
 
 
 def test_bad_input_is_explained_and_leaves_nothing(here):
-    assert "--preprocessing" in refusal(here, *COMMAND[:4], "-o", "out")
+    for given in ((), ("--preprocessing", "{crop: 16}"), ("--preprocessing", "{mean: [0.5]}")):
+        assert "give `mean` and `std`" in refusal(here, *COMMAND[:4], *given, "-o", "out")
     assert "max_loss: -1.0 is too small" in refusal(here, *COMMAND, "out", "--max-loss=-1")
-    assert "Set its `crop`" in refusal(here, *COMMAND, "out", "--preprocessing", "{crop: 8}")
+    small = "{crop: 8, mean: [0.5], std: [0.5]}"
+    assert "Set its `crop`" in refusal(here, *COMMAND, "out", "--preprocessing", small)
     (here / "model.onnx").write_bytes((here / "model.onnx").read_bytes()[:-999])
     assert "not a whole ONNX model" in refusal(here, *COMMAND, "out")
     b = Builder()

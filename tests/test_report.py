@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_metrics_fit_a_terminal_and_name_the_host(tmp_path, variants):
 def test_users_text_stays_text(tmp_path):
     texts = {"source": "<b>x</b>", "host": "=1+1", "unreadable": ["<img src=x>.jpg"]}
     hostile = plain(tmp_path, ["_软件 a"], **texts)
-    write_page(hostile, tmp_path / "index.html")
+    write_page(hostile, tmp_path / "index.html", tmp_path)
     write_results_csv(hostile, tmp_path / "results.csv")
     page = (tmp_path / "index.html").read_text()
     assert "&lt;b&gt;x&lt;/b&gt;" in page
@@ -74,7 +75,7 @@ def test_users_text_stays_text(tmp_path):
 
 @pytest.mark.parametrize(("source", "warned"), [("sample", True), ("photos", False)])
 def test_the_page_flags_demonstration_data_and_unstable_timings(tmp_path, source, warned):
-    write_page(plain(tmp_path, ["dense"], source=source), tmp_path / "index.html")
+    write_page(plain(tmp_path, ["dense"], source=source), tmp_path / "index.html", tmp_path)
     page = (tmp_path / "index.html").read_text()
     assert ("demonstration data" in page.partition("</section>")[0]) == warned
     assert ("Point <code>data</code> in" in page) == warned
@@ -88,7 +89,7 @@ def test_the_page_shows_each_layer_before_and_after_and_the_learning_curves(tmp_
         "fixed": Record([LayerChange("stem", 64, 64, None, None, None, True)]),
         "light": Record([LayerChange("stem", 64, 48, "spatial", 32, 0.0125, False)], epochs),
     }
-    write_page(plain(tmp_path, records, records=records), tmp_path / "index.html")
+    write_page(plain(tmp_path, records, records=records), tmp_path / "index.html", tmp_path)
     page = (tmp_path / "index.html").read_text().partition("<h2>Layers")[2]
     text = " ".join(re.sub("<[^>]*>", " ", page).split())
     assert "fixed light stem 12.50 64 64, cannot shrink 48, rank 32 (k×1, 1×k)" in text
@@ -118,8 +119,21 @@ def test_the_page_says_when_int8_is_no_gain_and_why(tmp_path, int8_ms, flags, ta
         timings=Timings(host, "dense", 0, timings),
         quantizations={"dense": Quantization(1, 24, graph, graph, 0, [], {}, "")},
     )
-    write_page(shown, tmp_path / "index.html")
+    write_page(shown, tmp_path / "index.html", tmp_path)
     page = " ".join((tmp_path / "index.html").read_text().split())
     phrases = "no faster", "no int8 dot-product", "25% of the MACs stay", "saturate here"
     assert [phrase for phrase in phrases if phrase in page] == said
     assert "&lt;stem&gt;" in page
+
+
+def test_scoring_holds_five_classes_a_photograph_and_not_all(tmp_path):
+    class Wide:
+        def run(self, inputs):
+            return [np.zeros((len(inputs[0]), 21_000), np.float32)]
+
+    (tmp_path / "crops.bgr").write_bytes(bytes(3 * 500))
+    tracemalloc.start()
+    rank_classes(Wide(), Crops(tmp_path, "", TINY, [""] * 500, None, 500, [], 0))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 500 * 21_000 * 8 / 8

@@ -6,13 +6,18 @@ from pathlib import Path
 import networks
 import numpy as np
 import onnxruntime
+import photographs
 import pytest
 import torch
+from onnx_models import Builder
 
 from pareflow.errors import PareflowError
+from pareflow.measure.interleave import time_interleaved
 from pareflow.models.checkpoint import save_checkpoint
 from pareflow.models.export import export_onnx
 from pareflow.runtimes.catalogue import float_versions
+from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
+from pareflow.runtimes.predictor import pack
 from pareflow.runtimes.pytorch import TorchRunner, freeze
 
 RUNTIMES = ["torch", "onnxruntime"]
@@ -34,7 +39,7 @@ def files(model, tmp_path_factory):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_results_match_the_model_and_outlive_later_calls(model, files, runtime):
     batches = [model.example(3), -model.example(3), model.example(1)]
-    with files[runtime].open(threads=1, device="cpu") as runner:
+    with files[runtime].open(threads=1, device="cpu", trust=True) as runner:
         results = [runner.run([batch.numpy()])[0] for batch in batches]
         assert (runner.runtime, runner.device, runner.threads) == (runtime, "cpu", 1)
     for batch, scores in zip(batches, results, strict=True):
@@ -59,7 +64,9 @@ def test_pytorch_runs_channels_last_with_batch_norm_folded():
 
 def test_pytorch_in_float16_takes_and_gives_float32(model, files):
     batch = model.example(3)
-    with TorchRunner(files["torch"].file, threads=1, device="cpu", precision="fp16") as runner:
+    with TorchRunner(
+        files["torch"].file, threads=1, device="cpu", precision="fp16", trust=True
+    ) as runner:
         (scores,) = runner.run([batch.numpy()])
         assert runner.prepare([batch.numpy()])().dtype == torch.float16
     assert scores.dtype == np.float32
@@ -76,7 +83,7 @@ def test_a_model_that_insists_on_float32_still_runs_in_float16():
 
 
 def test_onnx_runtime_computes_the_timed_call_into_one_buffer(model, files):
-    with files["onnxruntime"].open(threads=1, device="cpu") as runner:
+    with files["onnxruntime"].open(threads=1, device="cpu", trust=True) as runner:
         call = runner.prepare([model.example(4).numpy().copy()])
         (binding,) = call.args
         outputs = []
@@ -96,7 +103,7 @@ def test_every_pytorch_thread_flushes_denormals(files):
 import numpy, pathlib, torch
 from pareflow.runtimes.pytorch import TorchRunner
 denormals = torch.from_numpy(numpy.ones(1_000_000, numpy.int32).view(numpy.float32))
-TorchRunner(pathlib.Path({str(files["torch"].file)!r}), threads=2, device="cpu")
+TorchRunner(pathlib.Path({str(files["torch"].file)!r}), threads=2, device="cpu", trust=True)
 print(int((denormals * 2).view(torch.int32).count_nonzero()), torch.get_num_threads())
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
@@ -109,3 +116,34 @@ def test_onnx_runtime_keeps_no_telemetry_id(tmp_path):
     home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment | home) == b"1\n"
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_predictor_leaves_its_callers_arithmetic_alone(model, files, runtime, tmp_path):
+    pack(files[runtime], model.card.preprocessing, "abcdef", tmp_path / "folder")
+    script = f"""
+import numpy, torch
+from pareflow import Predictor
+def kept():
+    denormals = numpy.ones(1_000_000, numpy.int32).view(numpy.float32)
+    doubled = denormals * 2, (torch.from_numpy(denormals) * 2).numpy()
+    return all(each.view(numpy.int32).all() for each in doubled) and torch.get_num_threads()
+torch.set_num_threads(3)
+with Predictor({str(tmp_path / "folder")!r}, threads=2, device="cpu", trust=True) as predictor:
+    predictor.classify({str(photographs.write(tmp_path / "a.png"))!r})
+    print(kept())
+print(kept())
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    assert output.split() == [b"3", b"3"]
+
+
+def test_onnx_runtime_flushes_denormals_while_it_runs_or_is_timed(tmp_path):
+    b, denormals = Builder(), np.ones((1, 3, 16, 16), np.int32).view(np.float32)
+    b.save(tmp_path / "double.onnx", b.op("Add", b.images, b.images))
+    with OnnxRuntimeRunner(tmp_path / "double.onnx", threads=1, device="cpu") as runner:
+        assert not runner.run([denormals])[0].view(np.int32).any()
+    seen = set()
+    time_interleaved([lambda: seen.add((2 * denormals).view(np.int32).max())], seconds=0.001)
+    assert seen == {0}
+    assert (2 * denormals).view(np.int32).all()

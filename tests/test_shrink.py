@@ -158,13 +158,13 @@ def test_a_factored_model_reloads_exports_and_shrinks_again(calibration, unseen,
     light, record = shrink(networks.load("residual"), Variant(macs=0.5), calibration)
     assert any(layer.rank for layer in record.layers)
     save_checkpoint(light, tmp_path)
-    reloaded = load_checkpoint(tmp_path)
+    reloaded = load_checkpoint(tmp_path, trust=True)
     assert torch.equal(reloaded.module(unseen), light.module(unseen))
     export_onnx(light, tmp_path / "model.onnx")
     assert "Gather" not in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
     lighter, _ = shrink(reloaded, Variant(macs=0.8), calibration)
     save_checkpoint(lighter, tmp_path)
-    assert torch.equal(load_checkpoint(tmp_path).module(unseen), lighter.module(unseen))
+    assert torch.equal(load_checkpoint(tmp_path, trust=True).module(unseen), lighter.module(unseen))
 
 
 def test_a_refitted_model_behaves_the_same_in_training_mode(calibration, unseen):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
@@ -89,3 +91,26 @@ def test_what_is_not_overridden_follows_what_is():
 def test_impossible_preprocessing_is_refused(changes, message):
     with pytest.raises(PareflowError, match=message):
         Preprocessing().updated(changes)
+
+
+@pytest.mark.parametrize("shape", [(300, 451), (700, 333), (40, 40)])
+def test_every_way_in_which_a_timm_model_crops_or_pads_is_matched(shape):
+    photograph = 64 + noise(*shape) // 2  # nothing clips, so either axis may go first
+    configs = (timm.get_pretrained_cfg(name).to_dict() for name in timm.list_pretrained())
+    ways = {(c["crop_mode"], c["crop_pct"] > 1, c["interpolation"]): c for c in configs}
+    assert {("border", False, "bicubic"), ("center", True, "bicubic")} <= ways.keys()
+    for config in ways.values():
+        module = SimpleNamespace(pretrained_cfg=config)
+        reference = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
+        preprocessing = open_source("timm:resnet18").preprocessing(module)
+        difference = (
+            preprocess(photograph, preprocessing) - reference(as_pillow(photograph)).numpy()
+        )
+        assert np.abs(difference).max() < 2 * ONE_GREY_LEVEL
+
+
+def test_a_crop_does_not_depend_on_how_the_cpu_adds(monkeypatch):
+    photograph, preprocessing = noise(900, 1300), Preprocessing(interpolation="bicubic")
+    ours = resize_and_crop(photograph, preprocessing)
+    monkeypatch.setattr(cv2, "gemm", lambda a, b, *_: a.astype(float) @ b.astype(float))
+    assert np.array_equal(ours, resize_and_crop(photograph, preprocessing))

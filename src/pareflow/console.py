@@ -1,6 +1,8 @@
 """How the command line and the pipeline's steps talk to the user."""
 
+import errno
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,7 @@ _PIPELINE_EXTRA = (
     *("dvc", "jinja2", "matplotlib", "onnxscript", "safetensors", "snakemake", "timm", "torch"),
     "torchvision",
 )
+_FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full")
 
 
 @contextmanager
@@ -23,8 +26,6 @@ def console(prefix: str) -> Iterator[None]:
     logger.setLevel(logging.INFO)
     try:
         yield
-    except (PareflowError, OSError) as error:
-        sys.exit(f"{prefix}: error: {error}")
     except ModuleNotFoundError as error:
         if (package := str(error.name).partition(".")[0]) not in _PIPELINE_EXTRA:
             raise
@@ -35,5 +36,18 @@ def console(prefix: str) -> Iterator[None]:
     except KeyboardInterrupt:
         logger.warning("interrupted")
         sys.exit(130)
+    except Exception as error:
+        if _is_a_full_disk(error):
+            sys.exit(f"{prefix}: error: The disk is full. Make room, and run the command again.")
+        if isinstance(error, PareflowError | OSError):
+            sys.exit(f"{prefix}: error: {error}")
+        raise
     finally:
         logger.removeHandler(handler)
+
+
+def _is_a_full_disk(error: BaseException | None) -> bool:
+    """Libraries wrap it in errors of their own, and compiled ones keep only its words."""
+    while error and not any(words in str(error) for words in _FULL_DISK):
+        error = error.__cause__ or error.__context__
+    return error is not None

@@ -25,10 +25,10 @@ def gather_results(step: Step) -> Results:
     checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
     exports, parts_timings = step.inputs("export"), step.inputs("partition_latency")
     split = [name for name in step.params.partition.variants if name in exports]
-    calibration = Crops.load(step.input("data") / "calibration")
     training = step.inputs("training").get("")
     return Results(
         card=Card.of_checkpoint(step.input("model")),
+        calibration=Crops.load(step.input("data") / "calibration"),
         evaluation=evaluation,
         timings=timings,
         rows=gather_rows(timings, predictions, checkpoints, evaluation.labels),
@@ -46,13 +46,6 @@ def gather_results(step: Step) -> Results:
             for name in ("training", "partition")
             for variant, reason in step.skipped(name).items()
         },
-        unreadable=sorted(
-            {
-                f"{each.source}/{name}"
-                for each in (evaluation, calibration)
-                for name in each.unreadable
-            }
-        ),
         parameters={
             name: getattr(step.params, name).model_dump(exclude_unset=True)
             for name in Params.model_fields

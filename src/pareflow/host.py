@@ -6,8 +6,9 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -20,11 +21,16 @@ _LIBRARIES = (
     *("torch", "onnxruntime", "onnxruntime-gpu", "numpy", "pycuda"),
     *("tensorrt", "tensorrt-cu12", "tensorrt-cu13", "tensorrt-rtx-cu12", "tensorrt-rtx-cu13"),
 )
+# A repair, such as another LD_LIBRARY_PATH, changes no version. It shows only in what loads.
+_GPU_CHECKS = {
+    "driver": "from cuda.bindings.driver import cuInit; assert not cuInit(0)[0]",
+    **{name: f"import {name}" for name in ("pycuda.driver", "tensorrt", "tensorrt_rtx")},
+}
 
 
 @dataclass(frozen=True)
 class Host:
-    name: str
+    name: str  # `PAREFLOW_HOST`, or an alias: results get passed on, and the real name must not
     machine: str  # tells apart machines that share a name
     system: str
     cpu: str
@@ -32,6 +38,7 @@ class Host:
     cores: int
     gpus: list[str]
     libraries: dict[str, str]
+    broken: list[str] = field(default_factory=list)  # what a GPU needs, and cannot be loaded
 
 
 def usable_cores() -> int:
@@ -47,17 +54,27 @@ def describe_host() -> Host:
     for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             libraries[library] = metadata.version(library)
+    identity, gpus = f"pareflow{_read('/etc/machine-id')}", _gpus()
     return Host(
-        name=os.environ.get("PAREFLOW_HOST") or platform.node(),
-        # Hashed, as systemd asks: the id itself is confidential.
-        machine=hashlib.sha256(f"pareflow{_read('/etc/machine-id')}".encode()).hexdigest()[:12],
+        name=os.environ.get("PAREFLOW_HOST") or f"host-{_hashed(identity + platform.node())[:6]}",
+        machine=_hashed(identity)[:12],  # hashed, as systemd asks: the id itself is confidential
         system=f"{platform.system()} {platform.machine()}",
         cpu=cpu.get("model name") or platform.processor() or platform.machine(),
         flags=sorted(filter(_VECTOR_FLAG.match, flags)),
         cores=usable_cores(),
-        gpus=_gpus(),
+        gpus=gpus,
         libraries=libraries,
+        broken=[name for name, code in _GPU_CHECKS.items() if gpus and _fails(code)],
     )
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _fails(code: str) -> bool:
+    """In a process of its own, which a broken library may crash."""
+    return bool(subprocess.run([sys.executable, "-P", "-c", code], capture_output=True).returncode)
 
 
 def _read(system_file: str) -> str:

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def test_pytorch_picks_the_gpu_and_waits_for_it(tmp_path):
     model = networks.load("residual")
     save_checkpoint(model, tmp_path)
-    with TorchRunner(tmp_path, threads=1) as runner:
+    with TorchRunner(tmp_path, trust=True, threads=1) as runner:
         (scores,) = runner.run([model.example(3).numpy()])
         runner.prepare([model.example(4096).numpy()])()
         assert torch.cuda.current_stream().query()
@@ -30,7 +30,7 @@ def test_pytorch_replays_a_graph_on_each_new_input(tmp_path, precision):
     model = networks.load("residual")
     save_checkpoint(model, tmp_path)
     batches = [model.example(3), -model.example(3), model.example(1), model.example(3)]
-    with TorchRunner(tmp_path, threads=1, precision=precision) as runner:
+    with TorchRunner(tmp_path, trust=True, threads=1, precision=precision) as runner:
         results = [runner.run([batch.numpy()])[0] for batch in batches]
         assert runner.prepare([batches[0].numpy()])._graph is not None
     for batch, scores in zip(batches, results, strict=True):

@@ -62,7 +62,7 @@ def test_another_host_pulls_the_models_and_measures_again(workspace, tmp_path, t
     assert clone.rows() == workspace.rows()
 
     measured = clone.build(tool, PAREFLOW_HOST="elsewhere")
-    assert measured == {"reference", "accuracy@dense", "accuracy@half", "latency", "report"}
+    assert measured == {"data", "reference", "accuracy@dense", "accuracy@half", "latency", "report"}
     assert {row["host"] for row in clone.rows().values()} == {"elsewhere"}
     assert clone.json("reports/metrics.json")["host"] == "elsewhere"
 

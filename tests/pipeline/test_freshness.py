@@ -91,6 +91,13 @@ def test_snakemake_rebuilds_an_undone_edit_that_the_cache_has_forgotten(workspac
     assert workspace.rows()["half", "torch"]["batch"] == "1"
 
 
+def test_going_back_to_other_photographs_crops_them_and_restores_the_rest(workspace):
+    workspace.set("data.calibration_images", 3)
+    workspace.run("snakemake", "--cores", "2", "prune@half")
+    workspace.set("data.calibration_images", 4)
+    assert workspace.build("snakemake") == {"data"}
+
+
 @pytest.mark.parametrize("tool", TOOLS)
 def test_editing_library_code_reruns_the_steps_that_import_it(workspace, tool):
     shutil.copytree(CHECKOUT / "src", workspace / "src")  # as in a clone

@@ -11,6 +11,7 @@ def test_each_plan_splits_each_variant_and_only_a_timed_one_is_bound_to_the_host
         "balanced": "partitions/balanced.yaml",
         "timed": "timed.yaml",
         "stages": {"file": "partitions/resnet_stages.yaml", "only_for": "*:resnet*"},
+        "alike": {"file": "partitions/resnet_stages.yaml", "only_for": "model:*"},
     }
     workspace.set("partition.plans", plans)
     workspace.set("partition.variants", ["dense", "half"])
@@ -20,6 +21,7 @@ def test_each_plan_splits_each_variant_and_only_a_timed_one_is_bound_to_the_host
     page = (workspace / "reports/index.html").read_text()
     assert page.count('class="part"') == 2 * (3 + 2)
     assert "Skipped. It is only for *:resnet*, and the model is model:build" in page
+    assert "Skipped. model:build has none of the layers at which partitions/resnet_stages" in page
 
     (workspace / "partitions/balanced.yaml").write_text("cuts: ['2']")
     assert workspace.build("dvc") == stages("balanced")

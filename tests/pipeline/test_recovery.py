@@ -4,10 +4,12 @@ import hashlib
 import os
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
-from workspaces import TOOLS
+from ruamel.yaml import YAML
+from workspaces import TOOLS, Workspace
 
 # Holds the report step after its files are written and before its receipt is.
 PAUSE = """
@@ -131,3 +133,65 @@ def test_code_that_the_probe_cannot_follow_is_refused(workspace):
     assert "backbone.py would go unnoticed" in output
     assert "model: failed" in output
     assert len(output.splitlines()) < 8
+
+
+@pytest.mark.parametrize("content", ["", "schema: '2.0'\nstages:\n  model:\n    cmd: [", None])
+def test_an_idle_snakemake_mends_dvc_lock(workspace, content):
+    whole = (workspace / "dvc.lock").read_text()
+    cut_short = whole.partition("  report:\n    cmd")[0]
+    (workspace / "dvc.lock").write_text(cut_short if content is None else content)
+    assert "Nothing to be done" in workspace.run(*TOOLS["snakemake"])
+    mended = YAML().load(workspace / "dvc.lock")
+    assert dict(mended["stages"]) == dict(YAML().load(whole)["stages"])
+
+
+def on_a_small_disk(folder, kilobytes, *command):
+    """A real one, mounted for this command alone."""
+    mounting = f'mount -t tmpfs -o size={kilobytes}k tmpfs {folder} && exec "$@"'
+    if subprocess.run(["unshare", "--map-root-user", "--mount", "true"]).returncode:
+        pytest.skip("needs user namespaces")
+    return "unshare", "--map-root-user", "--mount", "sh", "-c", mounting, "sh", *command
+
+
+def test_a_disk_that_fills_while_dvc_writes_fails_the_run_and_the_next_mends_it(
+    workspace, tmp_path
+):
+    workspace.set("report.min_agreement", 90)
+    command = on_a_small_disk(".dvc/cache/files", 16, *TOOLS["snakemake"])
+    shutil.move(workspace / ".dvc/cache/files", tmp_path / "lost")
+    (workspace / ".dvc/cache/files").mkdir()
+    output = workspace.run(*command, fails=True)
+    assert "make room" in output.lower()
+    assert "Traceback" not in output
+
+    workspace.build("snakemake")
+    workspace.run("dvc", "remote", "add", "--default", "shelf", str(tmp_path / "remote"))
+    workspace.commit()
+    workspace.run("dvc", "push")
+    workspace.run("git", "clone", "--quiet", ".", "../clone")
+    clone = Workspace(workspace.root.with_name("clone"))
+    clone.run("dvc", "pull")
+    assert clone.rows() == workspace.rows()
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_a_disk_that_fills_in_a_step_gets_one_line(workspace, tool):
+    workspace.set("report.min_agreement", 90)
+    output = workspace.run(*on_a_small_disk(".pareflow/drafts", 8, *TOOLS[tool]), fails=True)
+    assert "report: error: The disk is full." in output
+    assert "Traceback" not in output
+
+
+def test_ctrl_c_while_a_step_is_importing_gets_one_line(workspace):
+    script = workspace / "workflow/scripts/report.py"
+    script.write_text(f"import os, signal\nos.killpg(0, signal.SIGINT)\n{script.read_text()}")
+    output = workspace.run(*TOOLS["dvc"], fails=True)
+    assert "report: interrupted" in output
+    assert "Traceback" not in output
+
+
+def test_a_file_that_dvcignore_would_lose_is_named(workspace):
+    script = workspace / "workflow/scripts/report.py"
+    more = "    (step.output / 'extra.txt').touch()\n\n\nrun_step("
+    script.write_text(script.read_text().replace("\n\nrun_step(", more))
+    assert ".dvcignore hides reports/extra.txt" in workspace.run(*TOOLS["snakemake"], fails=True)

@@ -16,7 +16,7 @@ def test_the_report_holds_the_current_run_only_and_the_checkpoints_reload(worksp
     assert "Convolutions of half, at batch 2" in (workspace / "reports/index.html").read_text()
 
     monkeypatch.syspath_prepend(workspace.root)
-    half = load_int8_checkpoint(workspace / "artifacts/training/int8/half")
+    half = load_int8_checkpoint(workspace / "artifacts/training/int8/half", trust=True)
     assert half.module[0].int8_weight()[0].shape == (8, 3, 3, 3)
 
     workspace.run(*TOOLS["snakemake"], "--forcerun", "training")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from tiny_workspace import build_workspace
+from workspaces import built
 
 from pareflow.host import usable_cores
 
@@ -33,8 +34,8 @@ SelectType=select/cons_tres
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
 MinJobAge=3600
-GresTypes=gpu
-NodeName=worker NodeHostname={host} NodeAddr=127.0.0.1 CPUs={cpus} RealMemory=16000 Gres=gpu:1
+GresTypes=nic,gpu
+NodeName=worker NodeHostname={host} NodeAddr=127.0.0.1 CPUs={cpus} Gres=nic:1,gpu:1 RealMemory=16000
 PartitionName=main Nodes=worker Default=YES State=UP
 """
 
@@ -50,7 +51,7 @@ def cluster(tmp_path):
     host, cpus = socket.gethostname().partition(".")[0], len(os.sched_getaffinity(0))
     files = {
         CONFIG: SETTINGS.format(host=host, cpus=cpus, folder=folder),
-        CONFIG.with_name("gres.conf"): "Name=gpu File=/dev/null\n",
+        CONFIG.with_name("gres.conf"): "Name=nic Count=1\nName=gpu File=/dev/null\n",
     }
     munge = [f"--{name}={folder}/munge.{name}" for name in ("socket", "pid-file", "seed-file")]
     daemons = (
@@ -107,3 +108,9 @@ def test_host_bound_steps_get_the_node_its_gpu_and_its_fingerprint(cluster, tmp_
 
     assert "Nothing to be done" in workspace.run(*command)
     assert "latency" in workspace.run(*one_core, "snakemake", "--dry-run", "reports/")
+
+    # Under another name, this machine is a login node: the node's results stand, or DVC stops.
+    login = "unshare", "--uts", "sh", "-c", 'hostname login && exec "$@"', "sh", *one_core
+    assert built(workspace.run(*login, "dvc", "repro")) == set()
+    workspace.set("latency.batch_sizes", [2])
+    assert "This is a Slurm login node" in workspace.run(*login, "dvc", "repro", fails=True)

@@ -11,7 +11,8 @@ def data(step: Step) -> None:
     params, card = step.params.data, Card.of_checkpoint(step.input("model"))
     files = params.user_files()
     archive = Archive(**dict(params.imagenette or {}))
-    names = read_class_list(files["classes"], card.outputs) if params.classes else card.class_names
+    listed = files.get("classes", params.classes)
+    names = read_class_list(listed, card.outputs) if listed else card.class_names
     calibration = find_source(
         files.get("calibration", params.calibration), "calibration", step.digest, archive
     )

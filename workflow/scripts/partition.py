@@ -8,6 +8,7 @@ from pareflow.flow.step import Skip, Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.models.card import ONNX, Card
 from pareflow.params.values import locate
+from pareflow.partition.cuts import is_for_another_model
 from pareflow.partition.graph import Graph
 from pareflow.partition.plan import read_plan
 from pareflow.partition.samples import from_photographs
@@ -27,6 +28,9 @@ def partition(step: Step) -> None:
     plan, crops = read_plan(locate(chosen.file)), Crops.load(step.input("data") / "calibration")
     for variant in variants:
         graph = Graph(exports[variant] / ONNX)
+        # A glob cannot tell resnet34 from resnet33ts.
+        if chosen.only_for != "*" and variant == variants[0] and is_for_another_model(plan, graph):
+            raise Skip(f"{source} has none of the layers at which {chosen.file} cuts.")
         (folder := step.output / variant).mkdir()
         samples = from_photographs(crops.batches(1), graph)
         try:

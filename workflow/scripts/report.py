@@ -2,11 +2,12 @@
 
 from pareflow.flow.step import Step, run_step
 from pareflow.gathering import gather_results
+from pareflow.params.values import real_workspace
 from pareflow.report.folder import write_report
 
 
 def report(step: Step) -> None:
-    write_report(gather_results(step), step.output)
+    write_report(gather_results(step), step.output, real_workspace())
 
 
 run_step(report)

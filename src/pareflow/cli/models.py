@@ -9,13 +9,17 @@ from typer import Argument, Option
 from pareflow.cli.options import Output, Overrides, parse_overrides
 from pareflow.errors import PareflowError
 from pareflow.locks import host_lock
-from pareflow.models.files import framework_of
+from pareflow.models.files import framework_of, names_code
 
 if TYPE_CHECKING:
     from pareflow.models.classifier import Classifier
 
 _SOURCES = "timm:NAME, torchvision:NAME, package.module:function or a checkpoint"
 Weights = Annotated[Path | None, Option(help="Your own state dict for that architecture.")]
+Trust = Annotated[
+    bool,
+    Option("--trust", help="Let a checkpoint, fastai or Keras file run the code that it names."),
+]
 
 
 def prune(
@@ -36,14 +40,25 @@ def prune(
     seed: int = 0,
     weights: Weights = None,
     preprocessing: Overrides = None,
+    classes: Annotated[
+        str | None, Option(help="For --finetune: a file of class names in output order.")
+    ] = None,
+    trust: Trust = False,
 ) -> None:
     """Shrink a model by a ratio or to a budget. Writes model.onnx and the checkpoint."""
     from pareflow.flow.settings import parse_section
+    from pareflow.models.card import TENSORS
     from pareflow.params.pruning import FinetuneParams, VariantParams
 
     if framework_of(source):
         raise PareflowError(
             f"Pruning needs a PyTorch module, and {source} is a file. Give {_SOURCES}."
+        )
+    if output.resolve() == Path(source).resolve() or (
+        weights and weights.resolve() == (output / TENSORS).resolve()
+    ):
+        raise PareflowError(
+            f"The result would replace the model in {output}. Choose another folder."
         )
     tuning = parse_section(FinetuneParams, finetune) if finetune else None
     given = {"ratio": ratio, "macs": macs, "speedup": speedup, "batch": batch, "threads": threads}
@@ -60,8 +75,9 @@ def prune(
     from pareflow.prune.variant import Variant
 
     with host_lock(exclusive=params.is_timed()):
-        model = _load(source, weights, preprocessing)
-        prune_into(output, model, Variant.of(params.model_dump(), min_channels), images, max_images)
+        model = _load(source, weights, preprocessing, trust)
+        variant = Variant.of(params.model_dump(), min_channels)
+        prune_into(output, model, variant, images, max_images, classes)
 
 
 def export(
@@ -69,15 +85,12 @@ def export(
     output: Output,
     weights: Weights = None,
     preprocessing: Overrides = None,
-    trust: Annotated[
-        bool, Option("--trust", help="Let a fastai or Keras file run its code as it loads.")
-    ] = False,
+    trust: Trust = False,
 ) -> None:
     """Write model.onnx, checked against the model's own framework."""
     from pareflow.models.card import ONNX
     from pareflow.models.delivery import delivering, write_onnx
 
-    sys.path.insert(0, "")  # as `python -m` does, for a module of the user's own
     with host_lock(exclusive=False), delivering(output, [ONNX]) as draft:
         if framework_of(source):
             from pareflow.models.imported import import_model
@@ -85,21 +98,32 @@ def export(
             if weights:
                 raise PareflowError(f"{source} has its own weights. Leave out --weights.")
             changes = parse_overrides(preprocessing)
+            if trust:
+                _look_for_modules_here()
             model = import_model(Path(source), changes, trust=trust, needs_card=False)
         else:
             from pareflow.models.export import exported
 
-            model = exported(_load(source, weights, preprocessing))
+            model = exported(_load(source, weights, preprocessing, trust))
         write_onnx(model, draft / ONNX)
 
 
-def _load(source: str, weights: Path | None, preprocessing: str | None) -> "Classifier":
+def _load(
+    source: str, weights: Path | None, preprocessing: str | None, trust: bool
+) -> "Classifier":
     from pareflow.models.checkpoint import load_checkpoint
     from pareflow.models.loading import load_model
 
-    sys.path.insert(0, "")  # as `python -m` does, for a module of the user's own
-    if not Path(source).is_dir():
+    is_checkpoint = Path(source).is_dir()
+    if trust or (names_code(source) and not is_checkpoint):
+        _look_for_modules_here()
+    if not is_checkpoint:
         return load_model(source, weights, parse_overrides(preprocessing))
     if weights or preprocessing:
         raise PareflowError("A checkpoint has its own weights and preprocessing. Give neither.")
-    return load_checkpoint(Path(source))
+    return load_checkpoint(Path(source), trust=trust)
+
+
+def _look_for_modules_here() -> None:
+    """As `python -m` does. Not unasked: a downloaded folder may hold a `timm.py`."""
+    sys.path.insert(0, "")

@@ -98,6 +98,7 @@ def build_engine(
                 else trials.in_python(draft)
             )
             record = replace(record, trials=passed)
+        record = replace(record, accuracy_unchecked=graph.unchecked)  # after the trial's own load
         record.save(draft)
         engine.parent.mkdir(parents=True, exist_ok=True)
         draft.replace(engine)
@@ -131,9 +132,11 @@ def _log(engine: Path, record: EngineRecord) -> None:
         )
     for trial in record.trials:
         said = (
-            f"{record.precision} at batch {trial.batch} is within {trial.error:.2%} of ONNX Runtime"
+            f"{record.precision} at batch {trial.batch} is within {trial.error:.2%} of ONNX "
+            "Runtime, on made-up pictures"
         )
         if trial.trtexec_ms is not None:
             said += f"; trtexec timed it at {trial.trtexec_ms:.3f} ms"
             said += f", and {trial.trtexec_with_transfers_ms:.3f} with transfers"
         logger.info("%s", said)
+    record.warn_if_unchecked(engine)

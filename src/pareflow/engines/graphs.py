@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 Feeds = Mapping[str, NDArray[Any]]
 Calib = Calibration | str | os.PathLike[str]
 _MAX_LOSS = 1  # points, as `pareflow quantize` has it
-_RUINED = 0.25  # of the output. ResNets are 0.05 off, and MobileNetV3, which is ruined, 0.7
+_MOST_ERROR = 0.1  # of the output. ResNets are 0.05 off, and MobileNetV3, which is ruined, 0.7
 _PICTURES = 8
 
 
@@ -45,6 +45,7 @@ class Typed:
     reference: Path  # what ONNX Runtime runs for the check
     cache: Path | None = None
     ranges: Mapping[str, Range] = field(default_factory=dict)
+    unchecked: bool = False  # rounded to int8 here, with no photograph to show what that loses
 
 
 def typed_graph(
@@ -69,7 +70,10 @@ def typed_graph(
         )
     source, cache, cache_file = Source.load(file), None, None
     if isinstance(calib, Calibration):
-        cache, cache_file = calib.calibrate(file), calib.cache_file
+        cache = calib.calibrate(file)
+        cache_file = (
+            calib.cache_file if Cache.read(calib.cache_file).ranges == cache.ranges else None
+        )
     elif calib is not None:
         cache = Cache.read(cache_file := Path(calib))
         cache.require_match(source, cache_file)
@@ -85,15 +89,14 @@ def typed_graph(
         half, _ = to_float16(source.model, known or _peaks(source.model, examples, threads))
         return Typed(write_onnx(half, made), file, cache_file, ranges)
 
-    assert cache_file
-    if guarded := _guarded_graph_beside(cache_file, source):
+    if cache_file and (guarded := _guarded_graph_beside(cache_file, source)):
         logger.info("using %s, which was made from that cache", guarded)
-        made = guarded
-    elif isinstance(calib, Calibration) and len(calib.files) > 1:
-        write_onnx(_guarded(source, ranges, calib.inputs(source), threads), made)
-    else:
-        write_onnx(_from_the_cache_alone(source, ranges, examples, threads), made)
-    return Typed(made, made, cache_file, ranges)
+        return Typed(guarded, guarded, cache_file, ranges)
+    if isinstance(calib, Calibration) and len(calib.files) > 1:
+        write_onnx(_guarded(source, ranges, *calib.divided(source), threads), made)
+        return Typed(made, made, cache_file, ranges)
+    write_onnx(_from_the_cache_alone(source, ranges, examples, threads), made)
+    return Typed(made, made, cache_file, ranges, unchecked=True)
 
 
 def _require_symmetric(model: ModelProto, file: Path) -> None:
@@ -130,9 +133,8 @@ def _guarded_graph_beside(cache: Path, source: Source) -> Path | None:
 
 
 def _guarded(
-    source: Source, ranges: Mapping[str, Range], images: Inputs, threads: int
+    source: Source, ranges: Mapping[str, Range], fitting: Inputs, aside: Inputs, threads: int
 ) -> ModelProto:
-    fitting, aside = images.divided()
     prepared = Prepared(source.model, ranges, fitting, threads)
     guarded = guard(prepared, "tensorrt", Judge(source.model, aside, threads), _MAX_LOSS)
     logger.info("%d of %d layers are in int8", len(guarded.layers), len(prepared.layers))
@@ -150,7 +152,7 @@ def _from_the_cache_alone(
         for feeds in examples
         for pair in zip(run_session(exact, feeds), run_session(rounded, feeds), strict=True)
     ]
-    if not (error := np.median(errors)) <= _RUINED:
+    if not (error := np.median(errors)) <= _MOST_ERROR:
         raise PareflowError(
             f"With every layer in int8, the output of {source.file} is {error:.0%} off. Finding "
             "the layers to keep in float takes photographs: run `pareflow quantize`, and carry its "

@@ -10,7 +10,7 @@ import platformdirs
 from pareflow.engines.builder import build_plan
 from pareflow.engines.settings import Settings
 from pareflow.engines.trtexec import Trtexec
-from pareflow.errors import UnavailableError
+from pareflow.errors import PareflowError
 from pareflow.gpu.device import Device, pycuda
 from pareflow.gpu.driver import Gpu, cuda_version, find_gpu, require_gpu
 from pareflow.runtimes.tensorrt.flavour import (
@@ -52,7 +52,7 @@ class Toolchain:
             return cls(gpu, flavour)
         built = cls(gpu, trtexec=Trtexec.at(settings.trtexec))
         if built.fingerprint != cls(gpu, flavour).fingerprint:
-            raise UnavailableError(
+            raise PareflowError(
                 f"{settings.trtexec} is TensorRT {built.trtexec}, whose engines would not load in "
                 f"{flavour.name} {flavour.version}. Install the same version of both."
             )

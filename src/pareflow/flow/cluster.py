@@ -7,6 +7,8 @@ Each step then takes the fingerprint again where it runs, and refuses to go on i
 import json
 import logging
 import os
+import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -23,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 _NODE = STATE / "node.json"
 _KEYS = ("gpus", "partition", "account", "node")
+_GPU = re.compile(r"(^|,)(gres[/:])?gpu\b")
+_MEASURE_HERE = "PAREFLOW_MEASURE_HERE"
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,14 @@ class Cluster:
 
     @classmethod
     def find(cls, options: Mapping[str, Any], *, ask: bool) -> Self:
-        """Without `ask`, the last answer serves, if there is one."""
+        """Without `ask`, the last answer serves if there is one, and a new one is not kept."""
         for key in options.keys() - _KEYS:
             raise PareflowError(f"The profile's slurm.{key} is unknown.{did_you_mean(key, _KEYS)}")
         last = Node.remembered()
-        return cls(options, last if last and not ask else _ask(options, last))
+        node = last if last and not ask else _ask(options, last)
+        if ask:
+            write_whole(_NODE, json.dumps(asdict(node)))
+        return cls(options, node)
 
     def resources(self, stage: Stage, cores: int) -> dict[str, Any]:
         """In the terms of Snakemake's executor plugin. `cores` is for a step that takes many."""
@@ -66,6 +73,43 @@ class Cluster:
         return resources
 
 
+def measuring_host() -> Host:
+    """Outside the profile: this one, or on a login node, the node that was measured last."""
+    last = Node.remembered()
+    return last.host if last and _is_login_node() else describe_host()
+
+
+def require_a_host_to_measure() -> None:
+    if _is_login_node():
+        raise PareflowError(
+            "This is a Slurm login node, whose timings would say nothing of the compute nodes. Run "
+            f"`snakemake --profile profiles/slurm reports/`, or set {_MEASURE_HERE}=1 to measure "
+            "this machine."
+        )
+
+
+def _is_login_node() -> bool:
+    """One that can reach a cluster, and is none of its nodes."""
+    if os.environ.get(_MEASURE_HERE) or "SLURMD_NODENAME" in os.environ:
+        return False
+    command = ["sinfo", "--noheader", "--Node", "--format=%N %n"]
+    try:
+        listed = subprocess.run(command, capture_output=True, text=True, timeout=10).stdout
+    except FileNotFoundError:
+        return False
+    except subprocess.TimeoutExpired:
+        listed = ""
+    if not listed.strip():  # the controller is down, or there has never been one
+        return _NODE.exists()
+    return platform.node().partition(".")[0] not in {n.partition(".")[0] for n in listed.split()}
+
+
+def offers_a_gpu(listing: str, is_chosen: bool) -> bool:
+    """By `sinfo --format='%P %G'`, in which a star marks the default partition."""
+    rows = (line.partition(" ") for line in listing.splitlines())
+    return any(_GPU.search(gres) and (is_chosen or name.endswith("*")) for name, _, gres in rows)
+
+
 def _places(options: Mapping[str, Any]) -> dict[str, Any]:
     return {key: options[key] for key in ("partition", "account") if options.get(key)}
 
@@ -74,8 +118,7 @@ def _ask(options: Mapping[str, Any], last: Node | None) -> Node:
     places = {key: f"--{key}={value}" for key, value in _places(options).items()}
     if (gpus := options.get("gpus", "auto")) == "auto":
         within = [places["partition"]] if "partition" in places else []
-        listed = _run("sinfo", "--noheader", "--format=%P %G", *within).splitlines()
-        gpus = int(any(" gpu" in line and (within or "* " in line) for line in listed))
+        gpus = offers_a_gpu(_run("sinfo", "--noheader", "--format=%P %G", *within), bool(within))
     # Another node would be another host, and everything would be measured again.
     name = options.get("node") or (last.name if last else None)
     logger.info(
@@ -88,7 +131,6 @@ def _ask(options: Mapping[str, Any], last: Node | None) -> Node:
     # As the steps are run. `srun --exclusive` by itself would bind its one task to one CPU.
     task = f'srun --cpus-per-task="$SLURM_JOB_CPUS_PER_NODE" "$0" -m {__name__}'
     found = json.loads(_run("salloc", *flags, "sh", "-c", task, sys.executable).splitlines()[-1])
-    write_whole(_NODE, json.dumps(found | {"gpus": int(gpus)}))
     return Node(host=Host(**found.pop("host")), gpus=int(gpus), **found)
 
 

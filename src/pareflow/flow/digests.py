@@ -13,6 +13,7 @@ from pareflow.formats import sha256_of
 
 # A file can change again within its timestamp's resolution, so recent ones are not remembered.
 _SETTLED_NS = 2 * 10**9
+_NOTES = ""  # a key that is no file's name
 
 
 def combined(digests: Mapping[str, str]) -> str:
@@ -43,12 +44,18 @@ class Digests:
         self._memo = memo
         self._known = read_memo(memo)
         self._used: dict[str, Any] = {}
+        self._assumed: dict[Path, str] = {}
+        self.notes: dict[str, Any] = self._known.pop(_NOTES, {})  # saved along with the hashes
 
     def __call__(self, file: Path) -> str:
         try:
-            return self._digest(file)
+            return self._assumed.get(file) or self._digest(file)
         except (FileNotFoundError, PermissionError):
             return "unreadable"
+
+    def assume(self, texts: Mapping[Path, str]) -> None:
+        """Answer as if these files had been written, which a dry run must not do."""
+        self._assumed |= {file: hashlib.sha256(t.encode()).hexdigest() for file, t in texts.items()}
 
     def _digest(self, file: Path) -> str:
         status = file.stat()
@@ -63,9 +70,15 @@ class Digests:
         return str(digest)
 
     def of_folder(self, folder: Path) -> dict[str, str]:
-        files = sorted(path for path in folder.rglob("*") if path.is_file())
-        return {file.relative_to(folder).as_posix(): self(file) for file in files}
+        files = {path for path in folder.rglob("*") if path.is_file()}
+        files.update(file for file in self._assumed if folder in file.parents)
+        return {file.relative_to(folder).as_posix(): self(file) for file in sorted(files)}
+
+    def of_path(self, path: Path) -> str:
+        """One hash, of a file or of a folder."""
+        is_file = path in self._assumed or path.is_file()
+        return self(path) if is_file else combined(self.of_folder(path))
 
     def save(self) -> None:
         """Remember the files that were asked about, and forget the rest."""
-        write_whole(self._memo, json.dumps(self._used))
+        write_whole(self._memo, json.dumps(self._used | {_NOTES: self.notes}))

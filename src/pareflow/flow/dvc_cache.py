@@ -2,77 +2,151 @@
 
 import hashlib
 import logging
-from collections.abc import Collection, Iterator
+import subprocess
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+from dvc.dvcfile import Lockfile
 from dvc.exceptions import DvcException, NotDvcRepoError
 from dvc.repo import Repo, lock_repo
 from dvc.scm import SCMError
 from dvc.stage.cache import RunCacheNotFoundError
 
-from pareflow.errors import PareflowError
+from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests
-from pareflow.flow.graph import PROBE, REPORTS, VERIFY, Graph
-from pareflow.flow.receipts import is_damaged, stale_stages, why_stale
+from pareflow.flow.graph import PROBE, REPORTS, VERIFY, Graph, Stage
+from pareflow.flow.outputs import remove_output, require_no_strays, set_aside
+from pareflow.flow.receipts import RECEIPT, Receipt, is_damaged, why_stale
 
 logger = logging.getLogger(__name__)
+
+_LOCK = Path("dvc.lock")
 
 
 def restore_built_stages(graph: Graph, wanted: Collection[str]) -> None:
     """Check out each wanted stage that DVC has seen built from the same inputs."""
     digests = Digests()
     unready: set[str] = set()
-    with _repository() as repo:
+    with _locked_repository() as repo:
         tracked = {stage.addressing: stage for stage in repo.index.stages}
         for stage in graph.in_order():
             if any(other.name in unready for other in graph.upstream(stage)):
                 unready.add(stage.name)
             elif why_stale(stage, graph, digests):
                 if stage.name in wanted:
-                    with suppress(RunCacheNotFoundError):
-                        tracked[stage.name].remove_outs(force=True)
-                        repo.stage_cache.restore(tracked[stage.name])
-                if is_damaged(stage.output, digests):
-                    evict_damaged_copies(stage.output)
+                    _restore(stage, tracked[stage.name], digests)
                 if why_stale(stage, graph, digests):
                     unready.add(stage.name)
-                else:
+                elif stage.cached:
                     logger.info("restored %s from DVC's cache", stage.output)
 
 
-def commit_fresh_stages(graph: Graph) -> list[Path]:
-    """`dvc commit --force`, but never of a stale stage, which DVC would then take as done.
+def _restore(stage: Stage, tracked: Any, digests: Digests) -> None:
+    if not stage.cached:  # built now, or the stages after it could not be looked up
+        if subprocess.run(stage.command, shell=True).returncode:
+            raise PareflowError(f"{stage.name} failed.")
+        return
+    require_no_strays([stage.output])
+    remove_output(stage.output, digests)
+    with suppress(RunCacheNotFoundError):
+        tracked.repo.stage_cache.restore(tracked)
+    if is_damaged(stage.output, digests):
+        evict_damaged_copies(stage.output)
 
-    Returns their outputs.
-    """
-    stale = stale_stages(graph, Digests())
-    fresh = {name: stage.output for name, stage in graph.stages.items() if name not in stale}
-    with _repository() as repo:
-        for name in [PROBE, *fresh]:
+
+def commit_stages(fresh: Collection[Stage]) -> None:
+    """`dvc commit --force`. It must get no stale stage, which DVC would then take as done."""
+    require_no_strays(stage.output for stage in fresh)
+    with _locked_repository() as repo:
+        for name in [PROBE, *(stage.name for stage in fresh)]:
             repo.commit(name, force=True, relink=False)
-        if REPORTS in fresh.values():
+        if any(stage.output == REPORTS for stage in fresh):
             repo.commit(VERIFY, force=True)
-    return list(fresh.values())
+    require_recorded(fresh)
+
+
+def is_recorded(stages: Iterable[Stage]) -> bool:
+    with _locked_repository() as repo:
+        return not _unrecorded(stages, repo)
+
+
+def require_recorded(stages: Iterable[Stage]) -> None:
+    """DVC only logs a file that it fails to cache, and then writes `dvc.lock` as if it had not."""
+    with _repository() as repo:
+        missing = _unrecorded(stages, repo)
+        hidden = [str(file) for file in missing if repo.dvcignore.is_ignored_file(str(file))]
+    if hidden:
+        raise PareflowError(
+            f".dvcignore hides {some_of(hidden)} from DVC. List there each file that a step writes."
+        )
+    if missing:
+        raise PareflowError(
+            f"DVC could not record {some_of(list(map(str, missing)))}. If the disk is full, make "
+            "room. Then run the same command again."
+        )
+
+
+def _unrecorded(stages: Iterable[Stage], repo: Repo) -> list[Path]:
+    """The files of these stages that `dvc push` would not have, or would have of another run."""
+    outs = {stage.addressing: stage.outs for stage in repo.index.stages}
+    missing = []
+    for stage in stages:
+        if stage.cached and (receipt := Receipt.read(stage.output)):
+            listed = {"/".join(key): h.value for key, _, h in outs[stage.name][0].get_obj() or ()}
+            if listed.get(RECEIPT) != _md5(stage.output / RECEIPT):
+                listed.pop(RECEIPT, None)
+            missing += [
+                stage.output / name
+                for name in (*receipt.outputs, RECEIPT)
+                if name not in listed or not _in_cache(listed[name], repo)
+            ]
+    return missing
+
+
+def uncached_files(files: Iterable[Path]) -> list[Path]:
+    with _repository() as repo:
+        return [file for file in files if not (file.is_file() and _in_cache(_md5(file), repo))]
 
 
 def evict_damaged_copies(folder: Path) -> None:
     """Delete cached files that this folder's may have come from, if they fail their own hash."""
     sizes = {file.stat().st_size for file in folder.rglob("*") if file.is_file()}
-    with Repo(str(Path.cwd())) as repo:
+    with _repository() as repo:
         cache = Path(repo.cache.local.path)
     for file in cache.glob("??/*"):
-        if not file.suffix and file.stat().st_size in sizes:
-            with file.open("rb") as stream:
-                if hashlib.file_digest(stream, "md5").hexdigest() != file.parent.name + file.name:
-                    file.unlink()
+        named = file.parent.name + file.name
+        if not file.suffix and file.stat().st_size in sizes and _md5(file) != named:
+            file.unlink()
+
+
+def _in_cache(md5: str, repo: Repo) -> bool:
+    return Path(repo.cache.local.oid_to_path(md5)).exists()
+
+
+def _md5(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "md5").hexdigest()
+
+
+@contextmanager
+def _locked_repository() -> Iterator[Repo]:
+    with _repository() as repo, lock_repo(repo):
+        try:
+            Lockfile(repo, str(_LOCK.absolute())).load()
+        except DvcException:  # the receipts hold all that is needed to write it again
+            set_aside(_LOCK)
+        yield repo
 
 
 @contextmanager
 def _repository() -> Iterator[Repo]:
     logging.getLogger("dvc").setLevel(logging.WARNING)  # or it says a line for every stage
+    for name in ("dvc_data", "dvc_objects"):  # and these, a traceback for every file that fails
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        with Repo(str(Path.cwd())) as repo, lock_repo(repo):
+        with Repo(str(Path.cwd())) as repo:
             yield repo
     except (NotDvcRepoError, SCMError) as error:
         raise PareflowError(

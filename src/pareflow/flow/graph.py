@@ -28,6 +28,7 @@ class Stage:
     params: dict[str, Any]  # the declared keys, with their values as written
     deps: tuple[Path, ...]
     output: Path
+    cached: bool  # by DVC, which pushes only what it caches
     exclusive: bool  # nothing else runs on the host meanwhile
     all_cores: bool
     gpu: bool  # it gains from one
@@ -80,8 +81,9 @@ class Graph:
 
 def _stage(name: str, body: dict[str, Any], settings: Settings) -> Stage:
     outs = body.get("outs", [])
-    if len(outs) != 1 or not isinstance(outs[0], str):
-        raise PareflowError(f"{GRAPH_FILE}: stage {name} must have one cached folder in `outs`.")
+    if len(outs) != 1:
+        raise PareflowError(f"{GRAPH_FILE}: stage {name} must have one folder in `outs`.")
+    ((output, flags),) = ({outs[0]: {}} if isinstance(outs[0], str) else outs[0]).items()
     params = {}
     for key in body.get("params", []):
         try:
@@ -99,7 +101,8 @@ def _stage(name: str, body: dict[str, Any], settings: Settings) -> Stage:
         command=body["cmd"],
         params=params,
         deps=deps,
-        output=Path(outs[0]),
+        output=Path(output),
+        cached=flags.get("cache", True),
         exclusive=exclusive,
         all_cores=exclusive or meta.get("all_cores", False),
         gpu=meta.get("gpu", False) or any(section.wants_gpu() for section in sections),

@@ -1,9 +1,11 @@
 """Which source files and which libraries a script would import, found without importing them."""
 
 import ast
+import hashlib
 import json
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -11,13 +13,14 @@ from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
+import platformdirs
+
 from pareflow.errors import PareflowError
 from pareflow.flow.digests import read_memo, write_whole
-from pareflow.flow.graph import STATE
 
 # These decide when a step runs or how it is shown, never what it writes.
 _BOOKKEEPING = (
-    "pareflow.flow.probe",
+    *("pareflow.flow.cluster", "pareflow.flow.outputs", "pareflow.flow.probe"),
     *("dvc", "joblib", "platformdirs", "pooch", "pydantic", "pydantic_core", "rich", "ruamel"),
 )
 # Hosts differ in these, and a portable step must not rerun for that. The host's fingerprint has
@@ -31,13 +34,15 @@ class Imports:
     libraries: dict[str, str] = field(default_factory=dict)  # versions, by top-level module
 
 
-def imports_of(script: Path, user_modules: Collection[str] = ()) -> Imports:
+def imports_of(script: Path | None, user_modules: Collection[str] = ()) -> Imports:
     """Follow every import, inside functions too, through pareflow and the user's own code.
 
     An installed library is not entered: its version stands for it.
     """
-    found = Imports(files={script.name: script})
-    pending, seen = [*user_modules, *_imported_names(script, package="")], set()
+    found, pending, seen = Imports(), list(user_modules), set()
+    if script:
+        found.files[script.name] = script
+        pending += _imported_names(script, package="")
     while pending:
         name = pending.pop()
         top = name.partition(".")[0]
@@ -128,10 +133,12 @@ def _version(distribution: str) -> str:
 @cache
 def _distributions() -> dict[str, list[str]]:
     """Distributions by top-level module. The scan takes a second, so it is remembered."""
-    memo = STATE / "distributions.json"
+    environment = hashlib.sha256(sys.prefix.encode()).hexdigest()[:12]
+    memo = platformdirs.user_cache_path("pareflow") / f"distributions-{environment}.json"
     installed = sorted(path.name for place in sys.path for path in Path(place).glob("*.*-info"))
     remembered = read_memo(memo)
     if remembered.get("installed") != installed:
         remembered = {"installed": installed, "modules": metadata.packages_distributions()}
-        write_whole(memo, json.dumps(remembered))
+        with suppress(OSError):  # a home folder may be read-only
+            write_whole(memo, json.dumps(remembered))
     return dict(remembered["modules"])

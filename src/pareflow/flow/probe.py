@@ -2,23 +2,26 @@
 
 `artifacts/probe/host.json` describes this machine, and `platform.json` only its kind.
 `artifacts/probe/<step>.json` holds hashes of the code that the step would import, library versions,
-and hashes of the user's files that its parameters name. Where its parameters make it choose by
-measured time, it holds the host as well.
+and hashes of the user's files that its parameters name or the model's function opens. Where its
+parameters make it choose by measured time, it holds the host as well.
 """
 
-import os
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests, combined, write_whole
 from pareflow.flow.graph import ARTIFACTS, PROBE, SCRIPTS, Graph, Stage
 from pareflow.flow.imports import imports_of
+from pareflow.flow.opened import files_opened_by
+from pareflow.flow.outputs import require_inputs_elsewhere, require_no_strays
 from pareflow.formats import Format
 from pareflow.host import Host, describe_host
 from pareflow.images.folders import find_photographs
+from pareflow.models.files import names_code
+from pareflow.params.values import real_workspace
 
 FINDINGS = ARTIFACTS / PROBE
 _FORMAT = Format("probe", 1)
@@ -28,16 +31,27 @@ _BUILDS_THE_MODEL = "pareflow.models.sources"
 
 def make_user_modules_importable() -> None:
     """Let `model.source` name a module in the workspace, tracked by git or not."""
-    workspace = Path(os.environ.get("DVC_ROOT", "."))
+    workspace = real_workspace().resolve()
     sys.path.insert(0, str(Path.cwd()))
-    sys.path += [str(workspace.resolve()), str(workspace.resolve() / "src")]
+    sys.path += [str(workspace), str(workspace / "src")]
 
 
-def probe(graph: Graph, digests: Digests, host: Host) -> None:
-    """`host` is where the steps that are bound to one will run."""
+def probe(graph: Graph, digests: Digests, host: Host) -> dict[Path, str]:
+    """The text of each file to write. `host` is where the steps that are bound to one will run.
+
+    It refuses a run that would destroy a file of the user's.
+    """
     make_user_modules_importable()
-    findings: dict[Path, str] = {}
-    for stage in graph.stages.values():
+    stages, settings = graph.stages.values(), graph.settings
+    sections = [section for stage in stages for section in settings.sections(stage.params)]
+    named = [path for section in sections for path in section.user_files().values()]
+    require_inputs_elsewhere([*named, *_opened_by_the_model(graph, digests)], graph)
+    require_no_strays(stage.output for stage in stages)
+
+    # A step with no variants has no stage, but DVC still wants its folder, and not empty.
+    absent = [folder for folder in _step_folders(graph) if not any(s.feeds(folder) for s in stages)]
+    findings = {folder / _ABSENT: "" for folder in absent}
+    for stage in stages:
         if _own_finding(stage) not in stage.deps:
             raise PareflowError(
                 f"Add {FINDINGS / stage.step}.json to the deps of stage {stage.step}, or it "
@@ -45,19 +59,19 @@ def probe(graph: Graph, digests: Digests, host: Host) -> None:
             )
         for file in _probed_deps(stage):
             if file not in findings:
-                findings[file] = _finding(file, stage, graph, digests, host)
+                findings[file] = _finding(file, stage, graph, digests, lambda: host)
+    return findings
+
+
+def write_findings(findings: Mapping[Path, str], graph: Graph) -> None:
+    for marker in {folder / _ABSENT for folder in _step_folders(graph)} - findings.keys():
+        marker.unlink(missing_ok=True)
     for file, text in findings.items():
         write_whole(file, text)
-    _stand_in_for_absent_steps(graph)
 
 
-def _stand_in_for_absent_steps(graph: Graph) -> None:
-    """A step with no variants has no stage, but DVC still wants its folder, and not empty."""
-    for folder in {dep for s in graph.stages.values() for dep in s.deps if dep.parent == ARTIFACTS}:
-        if any(stage.feeds(folder) for stage in graph.stages.values()):
-            (folder / _ABSENT).unlink(missing_ok=True)
-        else:
-            write_whole(folder / _ABSENT, "")
+def _step_folders(graph: Graph) -> set[Path]:
+    return {dep for stage in graph.stages.values() for dep in stage.deps if dep.parent == ARTIFACTS}
 
 
 def require_current_findings(stage: Stage, graph: Graph, digests: Digests) -> None:
@@ -66,7 +80,7 @@ def require_current_findings(stage: Stage, graph: Graph, digests: Digests) -> No
         str(file)
         for file in _probed_deps(stage)
         if not file.exists()
-        or file.read_text("utf-8") != _finding(file, stage, graph, digests, describe_host())
+        or file.read_text("utf-8") != _finding(file, stage, graph, digests, describe_host)
     ]
     if outdated:
         raise PareflowError(
@@ -100,30 +114,40 @@ def _probed_deps(stage: Stage) -> list[Path]:
     return [dep for dep in stage.deps if dep.parent == FINDINGS]
 
 
-def _finding(file: Path, stage: Stage, graph: Graph, digests: Digests, host: Host) -> str:
+def _finding(
+    file: Path, stage: Stage, graph: Graph, digests: Digests, host: Callable[[], Host]
+) -> str:
+    """`host` is called only if it matters, since trying a GPU's libraries takes a while."""
     if file.stem == "host":
-        return _FORMAT.dumps(asdict(host))
+        return _FORMAT.dumps(asdict(host()))
     if file.stem == "platform":
-        return _FORMAT.dumps({"system": host.system})
-    return _FORMAT.dumps(_step_fingerprint(stage, graph, digests, host))
+        return _FORMAT.dumps({"system": host().system, "avx": "avx" in host().flags})
 
-
-def _step_fingerprint(stage: Stage, graph: Graph, digests: Digests, host: Host) -> dict[str, Any]:
     script = SCRIPTS / f"{stage.step}.py"
     if not script.is_file():
         raise PareflowError(f"Stage {stage.name} needs the script {script}.")
     sections = graph.settings.sections(stage.params)
-    imports = imports_of(script)
+    imports, opened = imports_of(script), []
     if _BUILDS_THE_MODEL in imports.files:
         imports = imports_of(script, graph.settings.params.model.user_modules())
-    return {
-        "code": {name: digests(file) for name, file in sorted(imports.files.items())},
-        "libraries": dict(sorted(imports.libraries.items())),
-        "files": {
-            key: _content(path, digests) for s in sections for key, path in s.user_files().items()
-        },
-        "host": asdict(host) if any(s.is_timed() for s in sections) else None,
-    }
+        opened = _opened_by_the_model(graph, digests)
+    return _FORMAT.dumps(
+        {
+            "code": {name: digests(path) for name, path in sorted(imports.files.items())},
+            "libraries": dict(sorted(imports.libraries.items())),
+            "files": {k: _content(p, digests) for s in sections for k, p in s.user_files().items()},
+            "opened": [digests(path) for path in opened],
+            "host": asdict(host()) if any(s.is_timed() for s in sections) else None,
+        }
+    )
+
+
+def _opened_by_the_model(graph: Graph, digests: Digests) -> list[Path]:
+    model = graph.settings.params.model
+    if not names_code(model.source):
+        return []
+    code = imports_of(None, model.user_modules()).files
+    return files_opened_by(model.source, {name: digests(f) for name, f in code.items()}, digests)
 
 
 def _content(path: Path, digests: Digests) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.flow.digests import Digests, combined
+from pareflow.flow.digests import Digests
 from pareflow.flow.graph import Graph, Stage
 from pareflow.formats import Format
 
@@ -23,14 +23,11 @@ class Recipe:
 
     @classmethod
     def current(cls, stage: Stage, graph: Graph, digests: Digests) -> Self:
-        inputs = {}
+        inputs: dict[str, str] = {}
         for dep in stage.deps:
             # Going by the graph, not by what is on disk, leaves out removed variants' folders.
             within = [s.output for s in graph.stages.values() if s.output.is_relative_to(dep)]
-            for path in within or [dep]:
-                inputs[path.as_posix()] = (
-                    digests(path) if path.is_file() else combined(digests.of_folder(path))
-                )
+            inputs |= {path.as_posix(): digests.of_path(path) for path in within or [dep]}
         return cls(stage.command, stage.params, inputs)
 
     def differences(self, other: Self) -> list[str]:

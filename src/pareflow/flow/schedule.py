@@ -9,57 +9,47 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pareflow.console import console
-from pareflow.flow.cluster import Cluster
+from pareflow.flow.cluster import Cluster, measuring_host
 from pareflow.flow.digests import Digests
-from pareflow.flow.dvc_cache import commit_fresh_stages, restore_built_stages
+from pareflow.flow.dvc_cache import commit_stages, is_recorded, restore_built_stages
 from pareflow.flow.graph import REPORTS, STATE, Graph, Stage
-from pareflow.flow.probe import probe
-from pareflow.flow.receipts import RECEIPT, stale_stages
+from pareflow.flow.outputs import remove_output
+from pareflow.flow.probe import probe, write_findings
+from pareflow.flow.receipts import stale_stages
 from pareflow.flow.terminal import quieten_snakemake, show_summary
 from pareflow.flow.upkeep import clear_away
-from pareflow.host import describe_host
 from pareflow.locks import lock
 
 logger = logging.getLogger(__name__)
-
-_STAMPS = STATE / "fresh"
-_UNRECORDED = STATE / "unrecorded"  # exists from the start of a run until DVC has its results
 
 
 class Schedule:
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
         self._held = ExitStack()
+        self._stamps = STATE / "fresh"
         self.reasons: dict[str, str] = {}
         # Steps say `python`, which must be this one even if its environment is not activated.
         os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         with console("pareflow"):
             self.graph = Graph.load()
             self._cluster: Cluster | None = None
-            if workflow.is_main_process:
-                other = "the other Snakemake run in this workspace"
-                self._held.enter_context(lock(STATE / "snakemake.lock", holder=other, wait=False))
-                # These outlive `kill -9` and know nothing of DVC's runs. Our lock replaces them.
-                for records in ("locks", "incomplete", "metadata"):
-                    shutil.rmtree(Path(".snakemake", records), ignore_errors=True)
-                self._choose_where_to_run()
-                self._stamp_fresh_stages()
-                # Snakemake calls no hook when it has nothing to do.
-                if not self.reasons and (_UNRECORDED.exists() or not Path("dvc.lock").exists()):
-                    self._record()
-                if not self.reasons and not workflow.output_settings.dryrun:
-                    atexit.register(show_summary)
-            elif "slurm" in workflow.config:  # in a job, where the plugin reads its CPUs again
-                self._cluster = Cluster.find(workflow.config["slurm"] or {}, ask=False)
+            if not workflow.is_main_process:  # in a job, where the plugin reads its CPUs again
+                self._find_cluster(ask=False)
+            elif workflow.output_settings.dryrun:
+                self._prepare_dry_run()
+            else:
+                self._prepare_run()
 
     def stamp(self, stage: Stage) -> str:
-        return str(_STAMPS / stage.name)
+        return str(self._stamps / stage.name)
 
     def inputs(self, stage: Stage) -> list[str]:
         return [self.stamp(other) for other in self.graph.upstream(stage)]
@@ -85,43 +75,64 @@ class Schedule:
 
     def start(self) -> None:
         with console("pareflow"):
-            _UNRECORDED.touch()
-            clear_away(self.graph, Digests())
+            clear_away(self.graph, digests := Digests())
             due = {job.rule.name for job in self._workflow.dag.needrun_jobs()}
             forced = {rule.name for rule in self._workflow.dag.forcerules} & due
             for name in forced & self.graph.stages.keys():
-                (self.graph.stages[name].output / RECEIPT).unlink(missing_ok=True)
+                remove_output(self.graph.stages[name].output, digests)
             logger.info("%d step(s) to bring up to date", len(due & self.graph.stages.keys()))
             restore_built_stages(self.graph, due - forced)
 
     def finish(self) -> None:
         with console("pareflow"):
-            if REPORTS in self._record():
+            graph = Graph.load()  # again: DVC records the parameters as they are now
+            commit_stages(fresh := _fresh(graph, stale_stages(graph, Digests())))
+            if any(stage.output == REPORTS for stage in fresh):
                 atexit.register(show_summary)  # after Snakemake's own last words
 
-    def _record(self) -> list[Path]:
-        """Returns the outputs that are fresh."""
-        graph = Graph.load()  # again: DVC records the parameters as they are now
-        fresh = commit_fresh_stages(graph)
-        _UNRECORDED.unlink(missing_ok=True)
-        return fresh
-
-    def _choose_where_to_run(self) -> None:
-        workflow = self._workflow
-        if "slurm" in workflow.config:
-            self._cluster = Cluster.find(
-                workflow.config["slurm"] or {}, ask=not workflow.output_settings.dryrun
-            )
-        elif not (workflow.output_settings.dryrun or workflow.output_settings.verbose):
-            quieten_snakemake()
-
-    def _stamp_fresh_stages(self) -> None:
+    def _prepare_dry_run(self) -> None:
+        """It writes nothing in the workspace, and so takes no lock."""
+        self._stamps = Path(self._held.enter_context(TemporaryDirectory(prefix="pareflow-")))
+        atexit.register(self._held.close)
+        self._find_cluster(ask=False)
         digests = Digests()
-        probe(self.graph, digests, self._cluster.node.host if self._cluster else describe_host())
-        self.reasons = stale_stages(self.graph, digests)
+        digests.assume(self._probe(digests))
+        self._stamp_fresh_stages(digests)
+
+    def _prepare_run(self) -> None:
+        other = "the other Snakemake run in this workspace"
+        self._held.enter_context(lock(STATE / "snakemake.lock", holder=other, wait=False))
+        # These outlive `kill -9` and know nothing of DVC's runs. Our lock replaces them.
+        for records in ("locks", "incomplete", "metadata"):
+            shutil.rmtree(Path(".snakemake", records), ignore_errors=True)
+        self._find_cluster(ask=True)
+        if not (self._cluster or self._workflow.output_settings.verbose):
+            quieten_snakemake()
+        digests = Digests()
+        write_findings(self._probe(digests), self.graph)
+        self._stamp_fresh_stages(digests)
         digests.save()
-        shutil.rmtree(_STAMPS, ignore_errors=True)
-        _STAMPS.mkdir(parents=True)
-        for stage in self.graph.in_order():
-            if stage.name not in self.reasons:
-                Path(self.stamp(stage)).touch()
+        # Now, since Snakemake calls no hook when it has nothing to do.
+        if not is_recorded(fresh := _fresh(self.graph, self.reasons)):
+            commit_stages(fresh)
+        if not self.reasons:
+            atexit.register(show_summary)
+
+    def _find_cluster(self, *, ask: bool) -> None:
+        if "slurm" in self._workflow.config:
+            self._cluster = Cluster.find(self._workflow.config["slurm"] or {}, ask=ask)
+
+    def _probe(self, digests: Digests) -> dict[Path, str]:
+        host = self._cluster.node.host if self._cluster else measuring_host()
+        return probe(self.graph, digests, host)
+
+    def _stamp_fresh_stages(self, digests: Digests) -> None:
+        self.reasons = stale_stages(self.graph, digests)
+        shutil.rmtree(self._stamps, ignore_errors=True)
+        self._stamps.mkdir(parents=True)
+        for stage in _fresh(self.graph, self.reasons):
+            Path(self.stamp(stage)).touch()
+
+
+def _fresh(graph: Graph, stale: Collection[str]) -> list[Stage]:
+    return [stage for stage in graph.in_order() if stage.name not in stale]

@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import shutil
-import sys
 import time
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
@@ -14,8 +13,11 @@ from typing import Any, cast
 
 from pareflow.console import console
 from pareflow.errors import PareflowError, UnavailableError, did_you_mean, some_of
+from pareflow.flow.cluster import require_a_host_to_measure
 from pareflow.flow.digests import Digests
 from pareflow.flow.graph import ARTIFACTS, STATE, Graph, Stage
+from pareflow.flow.launch import stage_name
+from pareflow.flow.outputs import remove_output, require_no_strays
 from pareflow.flow.probe import (
     make_user_modules_importable,
     require_current_findings,
@@ -25,6 +27,7 @@ from pareflow.flow.receipts import Receipt, Recipe, why_skipped, why_stale
 from pareflow.flow.settings import child
 from pareflow.host import usable_cores
 from pareflow.locks import host_lock, lock
+from pareflow.models.trust import trusting
 from pareflow.params import Params
 
 logger = logging.getLogger(__name__)
@@ -76,18 +79,23 @@ class Step:
 
 def run_step(work: Callable[[Step], None]) -> None:
     """Run `work` as the stage named by the script, and by its argument if it has one."""
-    name = "@".join([Path(sys.argv[0]).stem, *sys.argv[1:]])
+    name = stage_name()
     with console(name):
         make_user_modules_importable()
         graph = Graph.load()
         if name not in graph.stages:
             raise PareflowError(f"dvc.yaml has no such stage.{did_you_mean(name, graph.stages)}")
         stage = graph.stages[name]
+        if stage.host_bound:
+            require_a_host_to_measure()
         with (
             lock(STATE / "locks" / name, holder="an earlier run of this step"),
             host_lock(exclusive=stage.exclusive),
+            trusting(graph.settings.params.model.source),
         ):
             _build(stage, graph, work)
+        if os.environ.get("DVC_STAGE") == name:  # DVC would now delete a file saved meanwhile
+            require_no_strays(other.output for other in graph.stages.values())
 
 
 def _build(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
@@ -117,7 +125,7 @@ def _build(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
         require_current_findings(stage, graph, digests)
         require_watched_imports(stage)
         Receipt(stage.name, recipe, digests.of_folder(draft), status, reason).write(draft)
-        _replace(stage.output, draft)
+        _replace(stage.output, draft, digests)
         shutil.rmtree(states, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -140,7 +148,7 @@ def _require_whole_inputs(stage: Stage, graph: Graph, digests: Digests) -> None:
         if receipt is None or receipt.damaged_files(other.output, digests):
             raise PareflowError(
                 f"{other.output} is missing or damaged. Rebuild it with `snakemake --cores 4` or "
-                f"`dvc repro --force --single-item '{other.name}'`."
+                "`dvc repro`."
             )
 
 
@@ -152,10 +160,9 @@ def _require_same_recipe(stage: Stage, recipe: Recipe, digests: Digests) -> None
         raise PareflowError(f"{some_of(changed)} changed while the step ran. Run it again.")
 
 
-def _replace(output: Path, draft: Path) -> None:
-    # A kill between these lines leaves files that fail their receipt, or none.
-    if output.exists():
-        shutil.rmtree(output)
+def _replace(output: Path, draft: Path, digests: Digests) -> None:
+    require_no_strays([output])
+    remove_output(output, digests)
     output.parent.mkdir(parents=True, exist_ok=True)
     shutil.move(draft, output)
 

@@ -1,18 +1,18 @@
 """Before and after a run: clearing leftover folders, and damaged files that DVC would trust."""
 
 import logging
-import shutil
 from pathlib import Path
 
 from pareflow.console import console
 from pareflow.errors import PareflowError, some_of
+from pareflow.flow.cluster import measuring_host
 from pareflow.flow.digests import Digests
-from pareflow.flow.dvc_cache import evict_damaged_copies
+from pareflow.flow.dvc_cache import evict_damaged_copies, require_recorded
 from pareflow.flow.graph import ARTIFACTS, PROBE, VERIFY, Graph
-from pareflow.flow.probe import probe
+from pareflow.flow.outputs import remove_output
+from pareflow.flow.probe import probe, write_findings
 from pareflow.flow.receipts import RECEIPT, Receipt, is_damaged
 from pareflow.flow.terminal import show_summary
-from pareflow.host import describe_host
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def run_probe() -> None:
     """The first stage under DVC."""
     with console(PROBE):
         graph, digests = Graph.load(), Digests()
-        probe(graph, digests, describe_host())
+        write_findings(probe(graph, digests, measuring_host()), graph)
         clear_away(graph, digests)
         digests.save()
 
@@ -29,18 +29,20 @@ def run_probe() -> None:
 def clear_away(graph: Graph, digests: Digests) -> None:
     """Before a run. DVC would hash a removed variant's folder into later stages' deps."""
     outputs = {stage.output for stage in graph.stages.values()}
-    for folder in [path.parent for path in ARTIFACTS.glob(f"*/*/{RECEIPT}")]:
-        if folder not in outputs and Receipt.read(folder):
+    for folder in {path.parent for path in ARTIFACTS.glob(f"*/*/{RECEIPT}")} - outputs:
+        receipt, name = Receipt.read(folder), f"{folder.parent.name}@{folder.name}"
+        if receipt and receipt.stage == name and not folder.is_symlink():  # not the user's copy
             logger.info("removing %s, which is no longer in the graph", folder)
-            shutil.rmtree(folder)
-    for folder in _void_damaged(graph, digests):
-        logger.warning("%s is damaged and will be replaced", folder)
+            remove_output(folder, digests)
+    _remove_damaged(graph, digests)
 
 
 def run_verify() -> None:
     """After a run under DVC, which restores from its cache without looking at the content."""
     with console(VERIFY):
-        if damaged := _void_damaged(Graph.load(), Digests()):
+        graph = Graph.load()
+        require_recorded(graph.stages.values())
+        if damaged := _remove_damaged(graph, Digests()):
             raise PareflowError(
                 f"DVC's cache held a damaged copy of {some_of(list(map(str, damaged)))}. It is "
                 "gone now: run the pipeline again."
@@ -48,10 +50,10 @@ def run_verify() -> None:
         show_summary()
 
 
-def _void_damaged(graph: Graph, digests: Digests) -> list[Path]:
-    """DVC trusts size and mtime, so take away the receipt, which it cannot fail to notice."""
+def _remove_damaged(graph: Graph, digests: Digests) -> list[Path]:
+    """DVC trusts size and mtime, but it cannot fail to notice a folder that is gone."""
     damaged = [stage.output for stage in graph.stages.values() if is_damaged(stage.output, digests)]
     for folder in damaged:
         evict_damaged_copies(folder)
-        (folder / RECEIPT).unlink()
+        remove_output(folder, digests)
     return damaged

@@ -39,8 +39,8 @@ def create_workspace(folder: Path) -> None:
             shutil.copytree(template / name, folder / name, ignore=no_bytecode)
         else:
             shutil.copyfile(template / name, folder / name)
-    with (folder / ".gitignore").open("a", encoding="utf-8") as ignored:
-        ignored.write("\n" * bool(ignored.tell()) + "\n".join(_IGNORED) + "\n")
+    _append(folder / ".gitignore", "\n".join(_IGNORED) + "\n")
+    _append(folder / ".dvcignore", (template / ".dvcignore").read_text(encoding="utf-8"))
 
     # DVC commits each experiment, and fails where git knows no author.
     for key, stand_in in (("user.name", "pareflow"), ("user.email", "pareflow@localhost")):
@@ -54,6 +54,11 @@ def create_workspace(folder: Path) -> None:
         raise PareflowError(
             f"The workspace is in {folder}, but commit it yourself before you use it. {error}"
         ) from None
+
+
+def _append(file: Path, text: str) -> None:
+    with file.open("a", encoding="utf-8") as stream:
+        stream.write("\n" * bool(stream.tell()) + text)
 
 
 def _template() -> Path:

@@ -3,21 +3,29 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Self
 
 from pareflow.errors import PareflowError, did_you_mean, some_of
+from pareflow.images.imagenet import IMAGENET_CLASSES, imagenet_names
 
 _WORDNET_ID = re.compile(r"(n\d{8})(?![^\W_])[\s_:,-]*")
 
 
-def read_class_list(file: Path, outputs: int) -> list[str]:
-    """A name per line, in the order of the model's outputs."""
+class AmbiguousOrderError(PareflowError):
+    """Folders are named by numbers that may or may not be the indices of the outputs."""
+
+
+def read_class_list(file: str | Path, outputs: int) -> list[str]:
+    """A name per line, in the order of the model's outputs. Or `imagenet`, which is built in."""
     try:
-        lines = [line.strip() for line in file.read_text(encoding="utf-8-sig").splitlines()]
+        text = (
+            "\n".join(imagenet_names()) if file == "imagenet" else Path(file).read_text("utf-8-sig")
+        )
     except UnicodeDecodeError:
         raise PareflowError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    names = [line for line in lines if line]
+    names = [line.strip() for line in text.splitlines() if line.strip()]
     if len(names) != outputs:
         raise PareflowError(
             f"{file} lists {len(names)} classes and the model has {outputs} outputs. Give one "
@@ -35,7 +43,7 @@ def short_name(names: Sequence[str], index: int) -> str:
 
 
 class ClassIndex:
-    """Looks folders up by WordNet id, class name or index, never by their alphabetical order.
+    """Looks folders up by WordNet id, class name or index, and never guesses their order.
 
     A name may have the form `n01440764 tench, Tinca tinca`; each part of it then counts.
     """
@@ -55,6 +63,29 @@ class ClassIndex:
                 self._main[_plain(alias)].add(index)
             for alias in others:
                 self._synonyms[_plain(alias)].add(index)
+
+    def given_folders(self, folders: Collection[str]) -> Self:
+        """A model of unknown classes has ImageNet's if the folders all bear its WordNet ids."""
+        ids = [match[1] for match in map(_WORDNET_ID.match, folders) if match]
+        if self.names or self._outputs != IMAGENET_CLASSES or not 0 < len(ids) == len(folders):
+            return self
+        imagenet = type(self)(imagenet_names(), self._outputs)
+        return imagenet if imagenet._main.keys() >= set(ids) else self
+
+    def labels(self, folders: Collection[str]) -> dict[str, int]:
+        """The output for each folder."""
+        labels = {folder: self.index(folder) for folder in folders}
+        # Without names, all are numbers. With leading zeros, they sort alike as text.
+        if not self.names and all(folder == str(label) for folder, label in labels.items()):
+            as_text = sorted(map(str, range(self._outputs)))
+            if any(as_text[label] != folder for folder, label in labels.items()):
+                raise AmbiguousOrderError(
+                    "Its folders are numbers, and the model's outputs may be in numerical order "
+                    f"(0, 1, 2, 3, ...) or in alphabetical order ({', '.join(as_text[:4])}, ...), "
+                    "as torchvision and Keras train them. List the folders in a file, one a line "
+                    "in the order of the outputs, and give it as `data.classes` or --classes."
+                )
+        return labels
 
     def index(self, folder: str) -> int:
         wordnet = _WORDNET_ID.match(folder)
@@ -76,8 +107,9 @@ class ClassIndex:
         raise PareflowError(
             f"Class folder '{folder}' is none of the model's {self._outputs} classes."
             f"{did_you_mean(key, self._main)} Name folders by WordNet id, class name or index "
-            "from 0, or list the model's classes in a file and set `data.classes`. Photographs "
-            "without labels go straight into the folder."
+            "from 0, or list the model's classes in a file and set `data.classes`; for "
+            "ImageNet's, set it to `imagenet`. Photographs without labels go straight into the "
+            "folder."
         )
 
 

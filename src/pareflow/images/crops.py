@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pareflow.formats import Format
+from pareflow.images.folders import class_folder_of
+from pareflow.images.holdout import Holdout, hold_out
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import Pixels, normalise
 
@@ -29,9 +32,16 @@ class Crops:
     unreadable: list[str]
     withheld: int  # left out because the other set has them
     class_names: list[str] = field(default_factory=list)  # the model's; kept only for evaluation
+    copies: int = 0  # left out because this set has them already
+    seed: int = 0  # of the draw and the hold-out split
+    ambiguity: str = ""  # why its folders give no labels, where they could be read in two ways
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @cached_property
+    def holdout(self) -> Holdout:
+        return hold_out([class_folder_of(name) for name in self.names], self.seed)
 
     def batches(self, size: int) -> Iterator[NDArray[np.float32]]:
         """The model's inputs. Read and not mapped, so that memory stays flat."""

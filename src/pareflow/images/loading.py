@@ -1,6 +1,5 @@
 """Photographs on disk, and decoding them."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pareflow.errors import PareflowError
-from pareflow.images.folders import find_photographs
+from pareflow.images.decoding import NOT_READ, opened
+from pareflow.images.folders import class_folder_of, find_photographs
 from pareflow.images.transforms import Pixels
 
 MAX_PIXELS = 150 * 10**6
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM")
 
 
 class UnreadableError(PareflowError):
@@ -29,8 +28,7 @@ class Photograph:
 
     @property
     def class_folder(self) -> str | None:
-        folder, slash, _ = self.name.partition("/")
-        return folder if slash else None
+        return class_folder_of(self.name)
 
     def read(self) -> Pixels:
         pixels = read_photograph(self.file)
@@ -51,10 +49,10 @@ def read_photograph(file: Path) -> Pixels:
     its alpha.
     """
     too_large = f"{file} has over {MAX_PIXELS // 10**6} million pixels, the limit."
+    if file.suffix.lower() in NOT_READ:
+        raise UnreadableError(f"{file} is in a format that is not read. Convert it to JPEG or PNG.")
     try:
-        # Given a path, it would map an uncompressed TIFF, and scramble one that is turned.
-        with file.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            image = Image.open(stream, formats=_FORMATS)
+        with opened(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             ImageOps.exif_transpose(image, in_place=True)

@@ -9,22 +9,26 @@ from pareflow.errors import PareflowError
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize, crop the centre, order the channels, then `(pixel / 255 - mean) / std`.
+    """Resize, crop or pad the centre, order the channels, then `(pixel / 255 - mean) / std`.
 
     The defaults are ImageNet's usual ones.
     """
 
-    resize: int | tuple[int, int] = 256  # the shorter side, or height and width
+    resize: int | tuple[int, int] = 256  # one side, or height and width
     crop: tuple[int, int] = (224, 224)  # height and width
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     channels: Literal["rgb", "bgr", "grey"] = "rgb"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # in the order of `channels`
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     channels_last: bool = False  # as Keras has it
+    resize_side: Literal["shorter", "longer"] = "shorter"
+    pad: tuple[float, ...] | None = None  # RGB from 0 to 1, where the crop passes the edge
 
     def __post_init__(self) -> None:
         resized = _pair(self.resize)
-        if resized[0] < self.crop[0] or resized[1] < self.crop[1]:
+        if len(self.pad or ()) == 2 or (self.pad is None and self.resize_side == "longer"):
+            raise PareflowError("Preprocessing: set pad to 1 or 3 values, such as [0] for black.")
+        if self.pad is None and (resized[0] < self.crop[0] or resized[1] < self.crop[1]):
             raise PareflowError(
                 f"Preprocessing: crop {list(self.crop)} does not fit in resize {self.resize}. "
                 f"Set resize to at least {max(self.crop)}."
@@ -62,6 +66,21 @@ class Preprocessing:
             return round(self.resize * max(crop) / max(self.crop))
         height, width = (round(self.resize[i] * crop[i] / self.crop[i]) for i in (0, 1))
         return height, width
+
+
+def states_normalisation(changes: Mapping[str, Any]) -> bool:
+    return {"mean", "std"} <= changes.keys()
+
+
+def require_normalisation(changes: Mapping[str, Any], model: object) -> None:
+    """A guess would give a model that runs, and is wrong."""
+    if not states_normalisation(changes):
+        raise PareflowError(
+            f"{model} does not say how it takes photographs, so give `mean` and `std` in its "
+            "preprocessing (--preprocessing, or `model.preprocessing`). ImageNet's are "
+            "{mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}, and pixels from 0 to 255 "
+            "are {mean: [0], std: [0.003921569]}."
+        )
 
 
 def _pair(size: int | tuple[int, int]) -> tuple[int, int]:

@@ -15,6 +15,8 @@ Pixels = NDArray[np.uint8]
 
 _SUPPORT = {"bilinear": 1, "bicubic": 2}
 _BAND = 32
+# With weights in these steps every sum is exact in float32, so all CPUs give the same crops.
+_STEPS = 2**15
 
 
 def preprocess(photograph: Pixels, preprocessing: Preprocessing) -> NDArray[np.float32]:
@@ -29,15 +31,28 @@ def resize_and_crop(photograph: Pixels, preprocessing: Preprocessing) -> Pixels:
     its area mode blurs differently. Applying the filter as two matrix products also means that
     only the pixels inside the crop are computed.
     """
-    height, width = resized_shape((photograph.shape[0], photograph.shape[1]), preprocessing.resize)
-    crop_height, crop_width = preprocessing.crop
-    narrowed = _resample_rows(cv2.transpose(photograph), width, crop_width, preprocessing)
-    return _resample_rows(cv2.transpose(narrowed), height, crop_height, preprocessing)
+    shape = photograph.shape[0], photograph.shape[1]
+    height, width = resized_shape(shape, preprocessing.resize, preprocessing.resize_side)
+    rows, columns = map(min, (height, width), preprocessing.crop)
+    narrowed = _resample_rows(cv2.transpose(photograph), width, columns, preprocessing)
+    crop = _resample_rows(cv2.transpose(narrowed), height, rows, preprocessing)
+    if preprocessing.pad is None:
+        return crop
+    padded = np.full((*preprocessing.crop, 3), np.multiply(preprocessing.pad[::-1], 255).round())
+    top, left = (len(padded) - rows) // 2, (padded.shape[1] - columns) // 2
+    padded[top : top + rows, left : left + columns] = crop
+    return padded.astype(np.uint8)
 
 
-def resized_shape(shape: tuple[int, int], resize: int | tuple[int, int]) -> tuple[int, int]:
+def resized_shape(
+    shape: tuple[int, int], resize: int | tuple[int, int], side: str = "shorter"
+) -> tuple[int, int]:
+    """Rounded as torchvision does for the shorter side, and as timm does for the longer."""
     if not isinstance(resize, int):
         return resize
+    if side == "longer":
+        height, width = (max(round(length / (max(shape) / resize)), 1) for length in shape)
+        return height, width
     return resize * shape[0] // min(shape), resize * shape[1] // min(shape)
 
 
@@ -72,7 +87,8 @@ def _resample_rows(
         first, end = max(int(band[0] - reach), 0), min(int(band[-1] + reach) + 1, len(image))
         distance = np.abs(np.arange(first, end) + 0.5 - band[:, np.newaxis]) / stretch
         weights = _filter(distance, preprocessing.interpolation)
-        weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+        weights = np.round(weights / weights.sum(axis=1, keepdims=True) * _STEPS) / _STEPS
+        weights = weights.astype(np.float32)
         nothing_added = np.empty(0, np.float32)
         bands.append(cv2.gemm(weights, rows[first:end].astype(np.float32), 1, nothing_added, 0))
     resampled = np.concatenate(bands).reshape(kept, *image.shape[1:])

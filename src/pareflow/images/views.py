@@ -6,16 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
 from pareflow.images.transforms import Pixels, normalise
-
-
-def set_aside(photographs: Crops) -> NDArray[np.bool_]:
-    """Every eighth photograph, which judges a fit and takes no part in it."""
-    if len(photographs) < 2:
-        raise PareflowError("This needs at least 2 calibration photographs, and is best with 256.")
-    return np.asarray(np.arange(len(photographs)) % 8 == 1)
 
 
 def views(photographs: Crops, numbers: Iterable[int], seed: int) -> NDArray[np.float32]:

@@ -24,7 +24,7 @@ def rank_classes(runner: Runner, photographs: Crops) -> Ranking:
     rankings = []
     for batch in photographs.batches(_BATCH):
         scores = runner.run([batch])[0]
-        ranking = np.argsort(-scores, axis=1, kind="stable")[:, :5]
+        ranking = np.argsort(-scores, axis=1, kind="stable")[:, :5].copy()  # a view keeps it all
         ranking[np.isnan(scores).any(axis=1)] = NO_ANSWER  # or class 0 would be right by luck
         rankings.append(ranking)
     return np.concatenate(rankings)

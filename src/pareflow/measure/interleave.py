@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.denormals import denormals_flushed
 from pareflow.measure.stopwatch import Stopwatch
 from pareflow.runtimes.runner import SelfTimed
 
@@ -16,6 +17,7 @@ _WARM_UP_CALLS = 5  # TorchScript and cuDNN tune themselves during the first few
 _LEAD_IN = 0.2  # untimed calls at the start of a turn, as a share of the timed ones
 
 
+@denormals_flushed()
 def time_interleaved(
     calls: Sequence[Callable[[], object]],
     seconds: float,

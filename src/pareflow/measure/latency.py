@@ -52,6 +52,10 @@ class Timing:
         return f"{self.name} in {self.precision} on {self.runtime}"
 
     @property
+    def processor(self) -> str:
+        return "GPU" if self.device == "cuda" else "CPU"
+
+    @property
     def whole_ms(self) -> list[list[float]]:
         """From an array in memory to the answer, which is how a GPU compares with a CPU."""
         return self.with_transfers_ms or self.samples_ms
@@ -88,13 +92,12 @@ class Timings:
     stopwatch_overhead_ms: float
     timings: list[Timing]
 
-    def baseline_of(self, timing: Timing) -> Timing:
-        """The first of that name, which is the float one: in the same runtime if it ran there."""
+    def baseline_of(self, timing: Timing) -> Timing | None:
+        """The original on the same device, and in the same runtime if it ran there."""
         named = [t for t in self.timings if (t.name, t.batch) == (self.baseline, timing.batch)]
-        alike = [
-            t for t in named if (t.runtime, t.precision) == (timing.runtime, named[0].precision)
-        ]
-        return (alike or named)[0]
+        # The first of that name is the float one.
+        alike = [t for t in named if (t.device, t.precision) == (timing.device, named[0].precision)]
+        return min(alike, key=lambda t: t.runtime != timing.runtime, default=None)
 
     def save(self, file: Path) -> None:
         _FORMAT.write(file, asdict(self), indent=None)

@@ -11,18 +11,17 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.images.clouds import cloudy_input
-from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.preprocessing import Preprocessing, require_normalisation, states_normalisation
 from pareflow.models.card import Card
 from pareflow.models.feed import Feed
 from pareflow.models.graphs import attribute, precision_of
-from pareflow.models.imagenet import imagenet_names
 from pareflow.models.matching import TOLERANCE, largest_error
 from pareflow.models.metadata import card_in, with_card
 from pareflow.models.sessions import open_session, run_session
 
 
 def adopt(model: ModelProto, file: Path, changes: Mapping[str, Any]) -> ModelProto:
-    """`changes` is to the preprocessing of its card, or to ImageNet's if it has none."""
+    """`changes` is to the preprocessing of its card. Without one, it gives the normalisation."""
     feed, card = Feed.of(model), card_in(model, file)
     if (precision := precision_of(model.graph)) != "fp32" or feed.dtype != np.float32:
         kind = feed.dtype if precision == "fp32" else precision
@@ -50,18 +49,14 @@ def adopt(model: ModelProto, file: Path, changes: Mapping[str, Any]) -> ModelPro
             f"{file} works only at batch size {feed.batch}, or gives NaN. Export it with a free "
             "batch size."
         )
-    card = card or Card("", preprocessing, scores.shape[1], imagenet_names(scores.shape[1]))
-    return with_card(fitted, replace(card, source=file.name, preprocessing=preprocessing))
+    card = card or Card("", preprocessing, scores.shape[1])
+    assumed = card.assumed_normalisation and not states_normalisation(changes)
+    card = replace(card, preprocessing=preprocessing, assumed_normalisation=assumed)
+    return with_card(fitted, replace(card, source=file.name))
 
 
 def _stated(feed: Feed, changes: Mapping[str, Any], file: Path) -> Preprocessing:
-    """A guess at the normalisation would give a model that runs, and is wrong."""
-    if not {"mean", "std"} <= changes.keys():
-        raise PareflowError(
-            f"{file} does not say how it takes photographs, so give `mean` and `std` in its "
-            "preprocessing. ImageNet's are {mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, "
-            "0.225]}, and pixels from 0 to 255 are {mean: [0], std: [0.003921569]}."
-        )
+    require_normalisation(changes, file)
     layout = {"channels_last": feed.channels_last, "channels": "grey" if feed.grey else "rgb"}
     size = {"crop": feed.size} if all(feed.size) else {}
     return Preprocessing().updated({**layout, **size, **changes})

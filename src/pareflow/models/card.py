@@ -15,6 +15,10 @@ TENSORS = "model.safetensors"
 ONNX = "model.onnx"
 INT8_ONNX = "model.int8.onnx"
 CHECKPOINT = Format("checkpoint", 1)
+ASSUMED_NORMALISATION = (
+    "The model does not say how it takes photographs, so it gets ImageNet's mean and std. Set "
+    "`mean` and `std` in its preprocessing, to confirm or to change that."
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Card:
     outputs: int
     class_names: tuple[str, ...] = ()  # empty where they are not known
     random_weights: bool = False
+    assumed_normalisation: bool = False  # a function's default, which the user has not confirmed
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:

@@ -21,6 +21,7 @@ from pareflow.models.card import CHECKPOINT, DESCRIPTION, TENSORS, Card, why_no_
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored
 from pareflow.models.sources import open_source
+from pareflow.models.trust import require_trust
 
 Tensors = dict[str, torch.Tensor]
 
@@ -40,10 +41,12 @@ def save_checkpoint(model: Classifier, folder: Path) -> None:
     write_model(model, named_tensors(model.module), folder, CHECKPOINT)
 
 
-def load_checkpoint(folder: Path) -> Classifier:
+def load_checkpoint(folder: Path, *, trust: bool = False) -> Classifier:
+    """`trust` lets it run the function that it names, if its source is one."""
     if reason := why_no_module(folder):
         raise UnavailableError(reason)
-    return rebuild_model(CHECKPOINT.read(folder / DESCRIPTION), read_tensors(folder), folder)
+    description = CHECKPOINT.read(folder / DESCRIPTION)
+    return rebuild_model(description, read_tensors(folder), folder, trust=trust)
 
 
 def write_model(model: Classifier, tensors: Tensors, folder: Path, format_: Format) -> None:
@@ -75,8 +78,12 @@ def read_tensors(folder: Path) -> Tensors:
         raise PareflowError(f"{folder / TENSORS} is damaged: {first_line(error)}.") from error
 
 
-def rebuild_model(description: dict[str, Any], stored: Tensors, folder: Path) -> Classifier:
+def rebuild_model(
+    description: dict[str, Any], stored: Tensors, folder: Path, *, trust: bool
+) -> Classifier:
     card = Card.from_json(description["card"])
+    if not trust:
+        require_trust(card.source, folder)
     with torch.random.fork_rng(devices=[]):
         module = open_source(card.source).architecture(card.outputs).cpu().float().eval()
     for name, form in description["factored"].items():
@@ -91,7 +98,8 @@ def rebuild_model(description: dict[str, Any], stored: Tensors, folder: Path) ->
     for name, tensor in tensors.items():
         tensor.data = stored[name].clone()  # off the file's mapping, which is not aligned
     for name, shape in description["layers"].items():
-        for attribute, value in shape.items():
+        for attribute in shape.keys() & _SHAPE_ATTRIBUTES:
+            value = shape[attribute]
             setattr(layers[name], attribute, tuple(value) if isinstance(value, list) else value)
     return Classifier(module, card)
 

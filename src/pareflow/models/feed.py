@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
+from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError, some_of
 from pareflow.models.sessions import failure_reason
 
@@ -64,7 +65,8 @@ class Feed:
         """The outputs for each batch, which may be trimmed of its repeats."""
         for filled, count in self.batches(images):
             try:
-                outputs = session.run(None, {self.name: filled})
+                with denormals_flushed():
+                    outputs = session.run(None, {self.name: filled})
             except Exception as error:  # its exceptions share no other base
                 raise PareflowError(
                     f"The model does not run on a batch of shape {list(filled.shape)}: "

@@ -12,6 +12,11 @@ def framework_of(source: str) -> str | None:
     return _FRAMEWORKS.get(Path(source).suffix.lower())
 
 
+def names_code(source: str) -> bool:
+    """Whether it is `package.module:function`, which is run to build the model."""
+    return not framework_of(source) and source.partition(":")[0] not in ("timm", "torchvision")
+
+
 def companions(file: Path) -> list[Path]:
     """Where exporters put an ONNX file's weights: `model.onnx.data`, or `model.onnx_data`."""
     others = (each for each in file.parent.iterdir() if each != file and each.is_file())

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from onnx import ModelProto, external_data_helper
+from onnx.inliner import inline_local_functions
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.images.preprocessing import Preprocessing
@@ -47,7 +48,9 @@ def import_model(
 def save_imported(model: ModelProto, folder: Path) -> None:
     """As a checkpoint whose weights are in `model.onnx`."""
     card = read_card(write_onnx(model, folder / ONNX))
-    macs = macs_by_node(model, np.zeros(card.preprocessing.shape, np.float32))
+    macs = macs_by_node(
+        inline_local_functions(model), np.zeros(card.preprocessing.shape, np.float32)
+    )
     weights = [t for t in model.graph.initializer if t.data_type == t.FLOAT]
     cost = Cost(sum(macs.values()), sum(math.prod(tensor.dims) for tensor in weights))
     CHECKPOINT.write(folder / DESCRIPTION, {"card": asdict(card), "cost": asdict(cost)})

@@ -22,11 +22,11 @@ def save_int8_checkpoint(model: Classifier, folder: Path) -> None:
     write_model(model, tensors, folder, _FORMAT)
 
 
-def load_int8_checkpoint(folder: Path | str) -> Classifier:
+def load_int8_checkpoint(folder: Path | str, *, trust: bool = False) -> Classifier:
     """Its outputs are exactly those of the model that was saved, with int8 layers."""
     folder = Path(folder)
     description, tensors = _FORMAT.read(folder / DESCRIPTION), read_tensors(folder)
     for name in [name for name in tensors if name + _SCALES in tensors]:
         tensors[name] = tensors[name] * tensors.pop(name + _SCALES)
-    model = rebuild_model(description, tensors, folder)
+    model = rebuild_model(description, tensors, folder, trust=trust)
     return Classifier(QuantizedIm2ColConv.throughout(model.module), model.card)

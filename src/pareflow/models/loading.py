@@ -9,10 +9,11 @@ import torch
 from torch import nn
 
 from pareflow.errors import PareflowError, first_line
-from pareflow.images.preprocessing import Preprocessing
-from pareflow.models.card import Card
+from pareflow.images.imagenet import IMAGENET_CLASSES, imagenet_names
+from pareflow.images.preprocessing import Preprocessing, states_normalisation
+from pareflow.models.card import ASSUMED_NORMALISATION, Card
 from pareflow.models.classifier import Classifier, example_input
-from pareflow.models.imagenet import imagenet_names
+from pareflow.models.files import names_code
 from pareflow.models.sources import Source, open_source
 from pareflow.models.weights import load_weights, read_weights, retrained_outputs, unwrap
 
@@ -37,16 +38,32 @@ def load_model(
     module = module.cpu().float().eval()
     for parameter in module.parameters():  # channels-last weights would clutter the export
         parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
-    chosen = builder.preprocessing(module).updated(preprocessing or {})
+    own, changes = builder.preprocessing(module), preprocessing or {}
+    chosen = (own or Preprocessing()).updated(changes)
     outputs = count_outputs(module, chosen, source)
-    return Classifier(
-        module, Card(source, chosen, outputs, imagenet_names(outputs), random_weights)
+    if getattr(module, "num_classes", None) == 0 and outputs == _feature_width(module):
+        raise PareflowError(
+            f"{source} has no classifier: it gives {outputs} features, and no class scores. Name "
+            "a fine-tuned model, or a function that adds your own head."
+        )
+    if assumed := own is None and not states_normalisation(changes):
+        logger.warning("%s", ASSUMED_NORMALISATION)
+    # Only the libraries' own weights are known to be ImageNet's.
+    is_imagenets = outputs == IMAGENET_CLASSES and not (
+        weights or random_weights or names_code(source)
     )
+    names = imagenet_names() if is_imagenets else ()
+    return Classifier(module, Card(source, chosen, outputs, names, random_weights, assumed))
+
+
+def _feature_width(module: nn.Module) -> object:
+    """What a timm model gives with its head removed."""
+    return getattr(module, "head_hidden_size", None)
 
 
 def _with_weights(builder: Source, file: Path) -> nn.Module:
     weights = read_weights(file)
-    module = _seeded(builder.architecture, 0)
+    module = _seeded(builder.for_own_weights, 0)
     weights = unwrap(weights, module)
     if outputs := retrained_outputs(weights, module):
         module = _seeded(lambda: builder.architecture(outputs), 0)

@@ -8,6 +8,7 @@ from typing import Any
 import onnxruntime
 from onnx import ModelProto
 
+from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError
 
 CPU = "CPUExecutionProvider"
@@ -31,7 +32,9 @@ def load_session(
 ) -> onnxruntime.InferenceSession:
     content = model.SerializeToString() if isinstance(model, ModelProto) else model
     try:
-        return onnxruntime.InferenceSession(content, options, providers=providers)
+        # `set_denormal_as_zero` would leave this thread flushing for good, besides the session's.
+        with denormals_flushed():
+            return onnxruntime.InferenceSession(content, options, providers=providers)
     except Exception as error:  # its exceptions share no other base
         raise PareflowError(f"ONNX Runtime cannot load {name}: {failure_reason(error)}.") from error
 

@@ -26,20 +26,26 @@ class Source(ABC):
     def pretrained(self) -> nn.Module:
         """The network with the weights that its source provides."""
 
-    def preprocessing(self, module: nn.Module) -> Preprocessing:
+    def for_own_weights(self) -> nn.Module:
+        """The network, for weights that the user trained."""
+        return self.architecture()
+
+    def preprocessing(self, module: nn.Module) -> Preprocessing | None:
         """What timm records on its models, also when a user's function returns one."""
         config = getattr(module, "pretrained_cfg", None)
         if not config:
-            return Preprocessing()
+            return None
         channels, *crop = config["input_size"]
         height, width = (math.floor(side / (config.get("crop_pct") or 0.875)) for side in crop)
-        squash = config.get("crop_mode") == "squash"
+        mode, mean = config.get("crop_mode"), tuple(config["mean"])
         return Preprocessing(
-            resize=(height, width) if squash else max(height, width),
+            resize=(height, width) if mode == "squash" else max(height, width),
+            resize_side="longer" if mode == "border" else "shorter",
             crop=(crop[0], crop[1]),
+            pad=mean if mode == "border" else (0.0,) if height < crop[0] else None,
             interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
             channels="grey" if channels == 1 else "rgb",
-            mean=tuple(config["mean"]),
+            mean=mean,
             std=tuple(config["std"]),
         )
 
@@ -74,35 +80,51 @@ class _Timm(Source):
 
 
 class _Torchvision(Source):
-    # torchvision builds these differently when it is asked for weights.
-    _AS_PRETRAINED: dict[str, dict[str, Any]] = {  # noqa: RUF012
-        "googlenet": {"transform_input": True, "aux_logits": False, "init_weights": False},
-        "inception_v3": {"transform_input": True, "init_weights": False},
+    """The tag `None` is for weights that were trained from scratch, as with `weights=None`."""
+
+    # With its own weights, torchvision makes these rescale their input, and no tensor shows that.
+    _RESCALING: dict[str, dict[str, Any]] = {  # noqa: RUF012
+        "googlenet": {"aux_logits": False, "init_weights": False},
+        "inception_v3": {"init_weights": False},
     }
 
     def __init__(self, name: str) -> None:
         from torchvision import models
 
-        self._name, _, tag = name.partition(".")
+        self._name, _, self._tag = name.partition(".")
         known = models.list_models(module=models)
         if self._name not in known:
             hint = did_you_mean(self._name, known)
             raise PareflowError(f"torchvision has no classifier '{self._name}'.{hint}")
         self._create = models.get_model_builder(self._name)
         tags = models.get_model_weights(self._name).__members__
-        if tag and tag not in tags:
+        if self._tag not in ("", "None", *tags):
             raise PareflowError(
-                f"{self._name} has no weights '{tag}'. Choose from: {', '.join(tags)}."
+                f"{self._name} has no weights '{self._tag}'. Choose from: {', '.join(tags)}."
             )
-        self._weights = tags[tag or "DEFAULT"]
+        self._weights = tags.get(self._tag, tags["DEFAULT"])
 
     def architecture(self, outputs: int | None = None) -> nn.Module:
-        options = {"num_classes": outputs or 1000, **self._AS_PRETRAINED.get(self._name, {})}
+        options: dict[str, Any] = {"num_classes": outputs or 1000}
+        if self._name in self._RESCALING:
+            options |= {"transform_input": self._tag != "None", **self._RESCALING[self._name]}
         if self._name.startswith("vit_"):
             options["image_size"] = self._weights.meta["min_size"][0]
         return cast(nn.Module, self._create(**options))
 
+    def for_own_weights(self) -> nn.Module:
+        if self._name in self._RESCALING and not self._tag:
+            source = f"torchvision:{self._name}"
+            raise PareflowError(
+                f"The weights do not say whether {self._name} was trained with `transform_input`. "
+                f"Name {source}.{self._weights.name} if it was, as when fine-tuned from those "
+                f"weights, or {source}.None if it was trained from scratch."
+            )
+        return self.architecture()
+
     def pretrained(self) -> nn.Module:
+        if self._tag == "None":
+            return self.architecture()
         return _download(f"torchvision:{self._name}", lambda: self._create(weights=self._weights))
 
     def preprocessing(self, module: nn.Module) -> Preprocessing:

@@ -1,5 +1,6 @@
 """A user's state dict: read without running its code, and loaded only if it fits."""
 
+import logging
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,9 +12,12 @@ from torch import nn
 
 from pareflow.errors import PareflowError, first_line, some_of
 
+logger = logging.getLogger(__name__)
+
 Weights = dict[str, torch.Tensor]
 
 _CONTAINERS = ("state_dict", "model_state_dict", "model")  # as training scripts save them
+_AVERAGED = ("state_dict_ema", "model_ema", "ema_state_dict", "ema")
 _WRAPPERS = ("module.", "_orig_mod.", "model.")  # DataParallel, torch.compile, Lightning
 
 
@@ -33,13 +37,28 @@ def read_weights(file: Path) -> Weights:
         ) from error
     except (SafetensorError, RuntimeError, EOFError, LookupError, ValueError, OSError) as error:
         raise PareflowError(f"{file} is not a file of weights: {first_line(error)}.") from error
-    if isinstance(content, Mapping):
-        for candidate in (content, *(content.get(key) for key in _CONTAINERS)):
-            if isinstance(candidate, Mapping) and all(map(torch.is_tensor, candidate.values())):
-                return dict(candidate)
-    raise PareflowError(
-        f"{file} holds no state dict. Save one: torch.save(model.state_dict(), path)."
-    )
+    if _is_state_dict(content):
+        return _tensors(content)
+    entries = content.items() if isinstance(content, Mapping) else ()
+    sets = {key: _tensors(value) for key, value in entries if _is_state_dict(value)}
+    if not (known := [key for key in (*_AVERAGED, *_CONTAINERS) if key in sets]):
+        raise PareflowError(
+            f"{file} holds no state dict. Save one: torch.save(model.state_dict(), path)."
+        )
+    # The averaged ones are what training validated, unless they leave out some of the tensors.
+    taken = max(known, key=lambda key: len(sets[key]))
+    if others := [repr(key) for key in sets if key != taken and sets[key]]:
+        logger.warning("%s: took the weights under '%s', not %s", file, taken, some_of(others))
+    return sets[taken]
+
+
+def _is_state_dict(value: object) -> bool:
+    return isinstance(value, Mapping) and all(map(torch.is_tensor, value.values()))
+
+
+def _tensors(state_dict: Mapping[str, torch.Tensor]) -> Weights:
+    """Less the counter that torch's AveragedModel adds."""
+    return {name: tensor for name, tensor in state_dict.items() if name != "n_averaged"}
 
 
 def unwrap(weights: Weights, module: nn.Module) -> Weights:

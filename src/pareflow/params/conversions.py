@@ -85,7 +85,9 @@ class PlanParams(Section):
         description="A YAML plan, or a folder of Glow profiles"
     )
     only_for: str = Field(
-        "*", description="The plan is skipped unless `model.source` matches this glob"
+        "*",
+        description="The plan is skipped unless `model.source` matches this glob. Given one, "
+        "it is also skipped for a model that has none of its cuts",
     )
 
     @model_validator(mode="before")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from pareflow.errors import did_you_mean
-from pareflow.models.files import companions, framework_of
+from pareflow.models.files import companions, framework_of, names_code
 from pareflow.params.values import (
     Count,
     File,
@@ -42,6 +42,10 @@ def _photographs(source: str) -> str:
     return source
 
 
+def _class_list(path: str) -> str:
+    return path if path == "imagenet" else existing_file(path)
+
+
 def _on_unit_scale(values: list[float]) -> list[float]:
     if max(values) > 1:
         raise ValueError(f"is on the 0–1 scale. Use {[round(v / 255, 5) for v in values]}.")
@@ -54,7 +58,13 @@ Photographs = Annotated[str, AfterValidator(_photographs)]
 
 class PreprocessingParams(Section):
     resize: Size | None = Field(None, description="The shorter side, or `[height, width]`")
+    resize_side: Literal["shorter", "longer"] | None = Field(
+        None, description="The side that a single `resize` sets"
+    )
     crop: Size | None = Field(None, description="The central part that the model sees")
+    pad: Annotated[list[Annotated[float, Field(ge=0)]], *_PER_CHANNEL] | None = Field(
+        None, description="Fills what the photograph leaves of the crop: RGB, on the 0–1 scale"
+    )
     interpolation: Literal["bilinear", "bicubic"] | None = Field(None, description="Of the resize")
     mean: Annotated[list[Annotated[float, Field(ge=0)]], *_PER_CHANNEL] | None = Field(
         None, description="Subtracted from pixels on the 0–1 scale; one value, or one per channel"
@@ -92,8 +102,9 @@ class ModelParams(Section):
 
     def user_modules(self) -> list[str]:
         """Their code is an input of every step that builds the model."""
-        module = framework_of(self.source) or self.source.partition(":")[0]
-        return [] if module in ("timm", "torchvision") else [module]
+        if framework := framework_of(self.source):
+            return [framework]
+        return [self.source.partition(":")[0]] if names_code(self.source) else []
 
 
 class ArchiveParams(Section):
@@ -113,8 +124,10 @@ class DataParams(Section):
     )
     calibration_images: Count = Field(256, description="The most photographs to draw")
     evaluation_images: Count = Field(2000, description="The same")
-    classes: File | None = Field(
-        None, description="A text file of class names, one a line, in the order of the outputs"
+    classes: Annotated[str, AfterValidator(_class_list)] | None = Field(
+        None,
+        description="A text file of class names, one a line, in the order of the outputs; or "
+        "`imagenet`",
     )
     seed: Seed = Field(0, description="Seeds the draw")
     imagenette: ArchiveParams | None = Field(None, description="Another place to get it from")
@@ -122,6 +135,6 @@ class DataParams(Section):
     def user_files(self) -> dict[str, Path]:
         sources = {"calibration": self.calibration, "evaluation": self.evaluation}
         paths = {key: path for key, path in sources.items() if path not in BUILT_IN_PHOTOGRAPHS}
-        if self.classes:
+        if self.classes and self.classes != "imagenet":
             paths["classes"] = self.classes
         return {key: locate(path) for key, path in paths.items()}

@@ -30,15 +30,18 @@ class Section(BaseModel):
         return False
 
 
+def real_workspace() -> Path:
+    """A queued experiment runs in a copy of it, which lacks whatever git does not track."""
+    return Path(os.environ.get("DVC_ROOT", "."))
+
+
 def locate(path: str) -> Path:
     """Where a path in `params.yaml` points.
 
-    A queued experiment runs in a copy of the workspace that lacks whatever git does not track.
-    DVC_ROOT then names the real workspace. A folder is always taken from there, as git may track
-    only a part of it.
+    A folder is always taken from the real workspace, as git may track only a part of it.
     """
     here = Path(path).expanduser()
-    return here if here.is_file() else Path(os.environ.get("DVC_ROOT", ".")) / here
+    return here if here.is_file() else real_workspace() / here
 
 
 def neighbours(path: str) -> list[str]:

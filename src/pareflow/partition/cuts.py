@@ -4,6 +4,7 @@ from pareflow.errors import PareflowError, some_of
 from pareflow.partition.graph import Graph
 from pareflow.partition.layout import Assignment
 from pareflow.partition.names import Names
+from pareflow.partition.plan import Cuts, Plan
 
 
 def assign_cuts(graph: Graph, cuts: list[list[str]]) -> Assignment:
@@ -21,6 +22,12 @@ def assign_cuts(graph: Graph, cuts: list[list[str]]) -> Assignment:
             f"The last part would be empty: nothing is left to compute after {some_of(cuts[-1])}."
         )
     return Assignment(owners | dict.fromkeys(rest, len(cuts)), [*cuts, []])
+
+
+def is_for_another_model(plan: Plan, graph: Graph) -> bool:
+    """Whether it names nothing in this one. With only some names unknown, those are mistakes."""
+    names = Names(graph)
+    return isinstance(plan, Cuts) and not any(names.knows(n) for cut in plan.names for n in cut)
 
 
 def _why_empty(number: int, cut: list[str], earlier: list[int], cuts: list[list[str]]) -> str:

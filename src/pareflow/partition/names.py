@@ -27,6 +27,9 @@ class Names:
             raise PareflowError(f"{len(nodes)} nodes are called '{name}'. Name a tensor instead.")
         return nodes or self._by_module.get(name) or self.refuse(name, "tensor, node or module")
 
+    def knows(self, name: str) -> bool:
+        return self.is_tensor(name) or name in self._by_name or name in self._by_module
+
     def is_tensor(self, name: str) -> bool:
         graph = self._graph
         return name in graph.makers or name in graph.weights or name in graph.declared_inputs

@@ -62,7 +62,7 @@ def plan_for_speedup(
                 files, batch_sizes=[batch], shapes={}, threads=threads, device="cpu", seconds=2
             )
             original, candidate = (timing.percentile(50) for timing in timings.timings)
-            logger.info("a candidate runs %.2f times as fast", original / candidate)
+            logger.info("a candidate runs %.2f times as fast, on the CPU", original / candidate)
             return candidate / original
 
         best = space.cheapest(time)

@@ -15,9 +15,11 @@ from torch.nn import functional
 
 from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
-from pareflow.images.views import set_aside, views
+from pareflow.images.views import views
 from pareflow.models.classifier import Classifier
 from pareflow.progress import progress
+from pareflow.prune.layer import BATCH
+from pareflow.prune.logits import logit_reader
 from pareflow.prune.record import Epoch
 from pareflow.prune.resume import TrainingState, deferred_interrupt
 from pareflow.runtimes.pytorch import torch_device
@@ -110,10 +112,12 @@ class _Trainer:
     ) -> None:
         self._photographs, self._seed, self._batch_size = photographs, seed, settings.batch_size
         self._device, self._stale_statistics = torch_device(settings.device), stale_statistics
+        with torch.no_grad():
+            sample = teacher.module(torch.from_numpy(next(photographs.batches(BATCH))))
+        self._as_logits = logit_reader(sample)
         self._teacher = deepcopy(teacher.module).to(self._device)
         self.student = student.module.requires_grad_().to(self._device)
-        aside = set_aside(photographs)
-        self._training, self._validation = np.flatnonzero(~aside), np.flatnonzero(aside)
+        self._training, self._validation = map(np.array, photographs.holdout)
         # Refitting leaves tensors on very different scales, so each gets a step to suit it.
         self.optimiser = torch.optim.Adam(
             {
@@ -158,8 +162,8 @@ class _Trainer:
         images = views(self._photographs, numbers.tolist(), self._seed)
         batch = torch.from_numpy(images).to(self._device)
         with torch.no_grad():
-            wanted = self._teacher(batch)
-        scores = self.student(batch)
+            wanted = self._as_logits(self._teacher(batch))
+        scores = self._as_logits(self.student(batch))
         given, taught = ((each / _TEMPERATURE).log_softmax(1) for each in (scores, wanted))
         loss = (taught.exp() * (taught - given)).sum(1) * _TEMPERATURE**2
         if labels := self._photographs.labels:

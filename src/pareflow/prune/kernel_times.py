@@ -9,10 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
-from pareflow.models.sessions import session_options
+from pareflow.models.sessions import load_session, session_options
 from pareflow.prune.space import LayerCost, Plan, Product, Space
 
 _RUNS = 15
@@ -70,9 +69,7 @@ def _profile(products: Sequence[Product], batch: int, threads: int) -> list[floa
     with tempfile.TemporaryDirectory() as folder:
         options = session_options(threads)
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        session = load_session(model, options)
         for _ in range(_RUNS):
             session.run(None, feeds)
         events = json.loads(Path(session.end_profiling()).read_bytes())

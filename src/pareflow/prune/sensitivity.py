@@ -14,6 +14,7 @@ from torch import Tensor
 from pareflow.progress import progress
 from pareflow.prune.calibration import Batches
 from pareflow.prune.layer import Layer
+from pareflow.prune.logits import logit_reader
 from pareflow.prune.network import Network, Pass
 from pareflow.prune.products import add_gram
 from pareflow.prune.regression import add_covariance
@@ -105,6 +106,7 @@ def _observe(
                 sources.append(run.before(layer.node)[layer.source].detach())
                 outputs.append(run.after(layer.end)[layer.end])
             scores = run.finish()
+            scores = logit_reader(scores.detach())(scores)
             # A random direction whose covariance is the Fisher information of the softmax.
             chances = _chances(scores.detach())
             noise = torch.randn(scores.shape, generator=random) * chances.sqrt()

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from pareflow.formats import sha256_of
-from pareflow.images.classes import ClassIndex
+from pareflow.images.classes import ClassIndex, read_class_list
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.datasets import draw_from_folder
-from pareflow.images.views import set_aside, views
+from pareflow.images.views import views
 from pareflow.measure.statistics import percentage
 from pareflow.models.card import DESCRIPTION, ONNX, TENSORS
 from pareflow.models.checkpoint import named_tensors, save_checkpoint
@@ -26,14 +26,20 @@ logger = logging.getLogger(__name__)
 
 
 def prune_into(
-    folder: Path, model: Classifier, variant: Variant, images: Path | None, max_images: int
+    folder: Path,
+    model: Classifier,
+    variant: Variant,
+    images: Path | None,
+    max_images: int,
+    class_list: str | None = None,
 ) -> None:
     attempts = folder / ".pareflow-attempts"
     with delivering(folder, [TENSORS, DESCRIPTION, RECORD, ONNX]) as draft:
         photographs = None
         if images:
             card = model.card
-            classes = ClassIndex(card.class_names, card.outputs)
+            names = read_class_list(class_list, card.outputs) if class_list else card.class_names
+            classes = ClassIndex(names, card.outputs)
             photographs = draw_from_folder(
                 images, draft / "calibration", card.preprocessing, max_images, classes, variant.seed
             )
@@ -61,7 +67,7 @@ def _fingerprint(model: Classifier, variant: Variant, photographs: Crops | None)
 @torch.inference_mode()
 def _log_agreement(model: Classifier, pruned: Classifier, photographs: Crops) -> None:
     same = []
-    for number in np.flatnonzero(set_aside(photographs)).tolist():
+    for number in photographs.holdout.check:
         image = torch.from_numpy(views(photographs, [number], seed=0))
         same.append(bool(model.module(image).argmax() == pruned.module(image).argmax()))
     logger.info(

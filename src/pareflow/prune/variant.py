@@ -12,10 +12,10 @@ from torch import nn
 from pareflow.errors import PareflowError, some_of
 from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
-from pareflow.images.views import set_aside
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored, width
+from pareflow.models.trust import trusting
 from pareflow.prune.budgets import plan_for_macs, plan_for_speedup
 from pareflow.prune.calibration import Batches
 from pareflow.prune.coupling import trace_coupling
@@ -61,18 +61,21 @@ def make_variant(
     torch.set_num_threads(usable_cores())
     if variant.finetune is None:
         return shrink(model, variant, photographs)
-    start = state / "start"
+    photographs, start = _needed(photographs), state / "start"
+    if photographs.ambiguity:
+        raise PareflowError(f"Fine-tuning needs to know the labels. {photographs.ambiguity}")
     if not start.exists():
         shrunken, record = shrink(model, variant, photographs)
         save_checkpoint(shrunken, state / "draft")
         record.save(state / "draft")
         (state / "draft").rename(start)
-    student, record = load_checkpoint(start), Record.load(start)
+    with trusting(model.card.source):
+        student, record = load_checkpoint(start), Record.load(start)
     stale_statistics = variant.repair == "none"
     epochs = finetune(
         student,
         model,
-        _needed(photographs),
+        photographs,
         variant.finetune,
         variant.seed,
         state,
@@ -122,9 +125,11 @@ def _within_budget(
 
 
 def _needed(photographs: Crops | None) -> Crops:
-    if photographs is None:
-        raise PareflowError("Refitting and fine-tuning need photographs.")
-    set_aside(photographs)  # refuses too few now, and not after the survey
+    if photographs is None or len(photographs) < 2:
+        raise PareflowError(
+            "Refitting and fine-tuning need at least 2 calibration photographs, and are best with "
+            "256 or more."
+        )
     return photographs
 
 

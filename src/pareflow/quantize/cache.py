@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,13 +10,14 @@ from typing import Any, Self
 from pareflow.errors import PareflowError, some_of
 from pareflow.formats import Format
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.quantize.histogram import Range
+from pareflow.quantize.histogram import Histogram, Range
 from pareflow.quantize.layers import find_layers
 from pareflow.quantize.source import Source
 
 CACHE = "calibration.cache"
 _FORMAT = Format("calibration", 1)
 _MAX_BYTES = 64 * 2**20
+_MOST_MISFITS = 0.1  # of the layers
 _HEADER = re.compile(r"TRT-(\w+)-(\w+)")
 _ENTRY = re.compile(r"(.+): ([0-9a-fA-F]{1,8})")  # greedy, as a name may hold ": "
 # Tensors that TensorRT's parser makes, and that no ONNX file has.
@@ -66,7 +68,9 @@ class Cache:
                 raise PareflowError(f"{file}: {bits:08x}, for '{name}', is not a scale.")
             unchanged = name in signed and _bits(signed[name]) == bits
             ranges[name] = signed[name] if unchanged else Range(-magnitude, magnitude)
-        return cls(ranges, version, algorithm, origin)
+        # With most scales changed, the text is not edited but another's, saved over pareflow's.
+        is_ours = 2 * sum(span == signed.get(name) for name, span in ranges.items()) >= len(ranges)
+        return cls(ranges, version, algorithm, origin if is_ours else None)
 
     @property
     def preprocessing(self) -> Preprocessing | None:
@@ -103,6 +107,25 @@ class Cache:
                 f"{file} is not a calibration of {source.file}. Tensors {'; '.join(listed)}. "
                 "Calibrate this model."
             )
+
+    def require_fit(self, seen: Mapping[str, Histogram], source: Source, file: Path) -> None:
+        """For a cache with no origin: only the values that the model gives can show whose it is."""
+        needed = (
+            {layer.input for layer in find_layers(source.model)} & seen.keys() & self.ranges.keys()
+        )
+        misfits = sorted(n for n in needed if not _fits(self.ranges[n].magnitude, seen[n]))
+        if len(misfits) > _MOST_MISFITS * len(needed):
+            raise PareflowError(
+                f"{file} was calibrated on other weights, or with other preprocessing: its ranges "
+                f"do not fit the values of {some_of(misfits, 5)} in {source.file}. Calibrate this "
+                "model."
+            )
+
+
+def _fits(magnitude: float, seen: Histogram) -> bool:
+    """Calibrators differ, but none clips the bulk of the values or goes far past the peak."""
+    bulk = seen.range("percentile", 99).magnitude
+    return not bulk or bulk / 2 <= magnitude <= 3 * seen.extremes.magnitude
 
 
 def details_of(cache: Path) -> Path:

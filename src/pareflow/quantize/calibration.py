@@ -1,6 +1,7 @@
 """Finding the range of every tensor of a float model, from photographs."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.host import usable_cores
+from pareflow.images.holdout import hold_out
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import preprocess
@@ -23,6 +25,8 @@ from pareflow.quantize.cache import Cache, Origin
 from pareflow.quantize.histogram import Histogram, Method
 from pareflow.quantize.photographs import Inputs
 from pareflow.quantize.source import Source
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -116,19 +120,34 @@ class Calibration:
         self._version_given = tensorrt_version is not None
 
     def calibrate(self, onnx_path: str | os.PathLike[str]) -> Cache:
-        """Write `cache_file` for this model, unless it is up to date or TensorRT wrote it."""
+        """Write `cache_file` for this model, unless it is up to date.
+
+        One that TensorRT wrote cannot show which weights it is of. It is never replaced, and it is
+        used only if there are no files.
+        """
         source = Source.load(Path(onnx_path))
-        if self.cache_file.exists():
-            cache = Cache.read(self.cache_file)
-            cache.require_match(source, self.cache_file)
-            if not self.files or not cache.origin or self._made(cache.origin, source):
-                return self._with_version(cache)
+        found = Cache.read(self.cache_file) if self.cache_file.exists() else None
+        if found:
+            found.require_match(source, self.cache_file)
+            if not self.files or (found.origin and self._made(found.origin, source)):
+                return self._with_version(found)
         if not self.files:
             raise PareflowError(f"There is no {self.cache_file}, and no file to calibrate on.")
         cache = calibrate(source, self.inputs(source), self._ranging, usable_cores())
-        self.cache_file.parent.mkdir(parents=True, exist_ok=True)
-        cache.write(self.cache_file)
+        if found and not found.origin:
+            logger.warning(
+                "%s may be of other weights, so it is left alone, and the files give the ranges",
+                self.cache_file,
+            )
+        else:
+            self.cache_file.parent.mkdir(parents=True, exist_ok=True)
+            cache.write(self.cache_file)
         return cache
+
+    def divided(self, source: Source) -> tuple[Inputs, Inputs]:
+        """Those to fit to and those to check on. The files of one folder count as a class."""
+        folders = [Path(f).parent if isinstance(f, str | os.PathLike) else None for f in self.files]
+        return self.inputs(source).divided(hold_out(folders, seed=0))
 
     def _with_version(self, cache: Cache) -> Cache:
         version = str(self._ranging.tensorrt_version)

@@ -21,6 +21,7 @@ class Output(NamedTuple):
     values: Array  # photographs × picks
     shape: tuple[int, ...]  # for one photograph, less its dimensions of 1
     picks: Array  # the flat positions of the values kept
+    is_row: bool  # laid out as class scores are: [batch, n], or pooled to [batch, n, 1, 1]
 
 
 class Verdict(NamedTuple):
@@ -35,7 +36,8 @@ def sampled(output: Any, batch: int) -> Output | None:
         return None
     rows = output if output.ndim and len(output) <= batch else output[None]
     shape = tuple(size for size in rows.shape[1:] if size > 1) or (1,)
-    return Output(rows.reshape(len(rows), -1)[:, _picks(shape)], shape, _picks(shape))
+    is_row = len(shape) == 1 and shape != (1,) and rows.ndim != 3
+    return Output(rows.reshape(len(rows), -1)[:, _picks(shape)], shape, _picks(shape), is_row)
 
 
 @cache
@@ -61,11 +63,12 @@ def compare(expected: Output, actual: Output | None, *, is_scores: bool = False)
         changed = 100 * float(np.mean(expected.values != actual.values))
         return Verdict(changed, changed, None)
     before, after = expected.values.astype(np.float64), actual.values.astype(np.float64)
-    if len(expected.shape) > 1 or expected.shape == (1,):
+    are_chances = expected.shape[0] > 1 and len(expected.shape) == 1 and _add_up_to_one(before)
+    if not (expected.is_row or are_chances):
         noise = _noise(before, after, expected)
         return Verdict(noise, noise, None)
 
-    if 0 <= before.min() <= before.max() <= 1 and np.allclose(before.sum(axis=1), 1, atol=0.01):
+    if are_chances:
         is_scores = True
         before, after = (np.log(np.maximum(chances, 1e-30)) for chances in (before, after))
     best, sharpening = before.argmax(axis=1), _sharpening(before)
@@ -77,6 +80,10 @@ def compare(expected: Output, actual: Output | None, *, is_scores: bool = False)
     classifies = np.bincount(best).max() <= len(best) / 2
     noise = _noise(before, after, expected) * (_NOISE_IN_SCORES if classifies else 1)
     return Verdict(max(loss, noise), steady if classifies else max(steady, noise), agreement)
+
+
+def _add_up_to_one(values: Array) -> bool:
+    return bool(0 <= values.min() <= values.max() <= 1) and np.allclose(values.sum(1), 1, atol=0.01)
 
 
 def _noise(expected: Array, actual: Array, layout: Output) -> float:

@@ -1,22 +1,18 @@
-"""Which photographs calibrate, and which are set aside to judge the result."""
+"""Photographs as a model's inputs, each read only when its turn comes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
+from pareflow.images.holdout import Holdout
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import normalise
 from pareflow.models.feed import Array
 
-_MOST_SET_ASIDE = 256
-
 
 @dataclass(frozen=True)
 class Inputs:
-    """A model's inputs, each read only when its turn comes."""
-
     read: Callable[[int], Array]
     numbers: Sequence[int]
     preprocessing: Preprocessing | None
@@ -35,20 +31,13 @@ class Inputs:
         return map(self.read, self.numbers)
 
     def at_most(self, count: int) -> Self:
-        """Spread over the whole."""
-        count = min(count, len(self))
-        return replace(self, numbers=[self.numbers[i * len(self) // count] for i in range(count)])
+        """The first ones, which a draw and a hold-out split both keep even over the classes."""
+        return replace(self, numbers=self.numbers[:count])
 
-    def divided(self) -> tuple[Self, Self]:
-        """Those to fit to, and every fourth, which the accuracy guard has to itself."""
-        if len(self) < 2:
-            raise PareflowError(
-                "int8 needs at least 2 calibration photographs, and is best with 256."
-            )
-        aside = self.numbers[1::4][:_MOST_SET_ASIDE]
-        rest = [number for number in self.numbers if number not in aside]
-        return replace(self, numbers=rest), replace(self, numbers=aside)
+    def divided(self, holdout: Holdout) -> tuple[Self, Self]:
+        """Those to fit to, and those that the accuracy guard has to itself."""
+        return replace(self, numbers=holdout.fit), replace(self, numbers=holdout.check)
 
 
 def divide(crops: Crops) -> tuple[Inputs, Inputs]:
-    return Inputs.of(crops).divided()
+    return Inputs.of(crops).divided(crops.holdout)

@@ -47,6 +47,12 @@ def quantize(
     fitting, aside = divide(photographs)
     cache.require_preprocessing(photographs.preprocessing, cache_file)
     prepared = Prepared(source.model, cache.ranges, fitting, threads)
+    if cache.origin:
+        peaks = cache.origin.peaks
+    else:  # TensorRT's ranges are clipped, and do not say what they were made from
+        found = histograms(source, prepared.images, threads)
+        cache.require_fit(found, source, cache_file)
+        peaks = {name: histogram.extremes.magnitude for name, histogram in found.items()}
     judge = Judge(source.model, aside, threads)
     macs = macs_by_node(source.model, next(iter(fitting)))
     labels = {layer.name: layer.label for layer in find_layers(source.model)}
@@ -56,17 +62,12 @@ def quantize(
         fusion = None if name == INT8_TENSORRT else _fully_fused(graph, guarded.layers)
         onnx.save(graph, folder / name)
         record = _describe(guarded, fusion, macs, labels)
-        _log(name, record)
+        _log(name, record, len(aside))
         return record
 
     for_onnx_runtime = write(guard(prepared, target, judge, max_loss), INT8_ONNX)
     for_tensorrt = write(guard(prepared, "tensorrt", judge, max_loss), INT8_TENSORRT)
 
-    if cache.origin:
-        peaks = cache.origin.peaks
-    else:  # TensorRT's ranges are clipped
-        found = histograms(source, prepared.images, threads)
-        peaks = {name: histogram.extremes.magnitude for name, histogram in found.items()}
     half, in_float32 = to_float16(source.model, peaks)
     onnx.save(half, folder / FP16_TENSORRT)
 
@@ -126,15 +127,16 @@ def _describe(
     )
 
 
-def _log(name: str, record: GraphRecord) -> None:
+def _log(name: str, record: GraphRecord, photographs: int) -> None:
     if not record.int8_share:
         logger.warning("%s is all in float: no layer could be quantized within max_loss", name)
         return
     logger.info(
-        "%s: %.1f%% of the MACs in int8, %s; loses about %.2f points%s",
+        "%s: %.1f%% of the MACs in int8, %s; loses about %.2f points%s, by %d photographs",
         name,
         100 * record.int8_share,
         f"{some_of(record.in_float, 5)} in float" if record.in_float else "in every layer",
         record.loss,
         "" if record.agreement is None else f", and agrees on {record.agreement:.1f}%",
+        photographs,
     )

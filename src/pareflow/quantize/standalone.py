@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pareflow.errors import PareflowError
 from pareflow.host import usable_cores
 from pareflow.images.datasets import draw_from_folder
-from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.preprocessing import Preprocessing, require_normalisation
 from pareflow.models.card import INT8_ONNX
 from pareflow.models.delivery import delivering
 from pareflow.models.feed import Feed
@@ -80,9 +80,7 @@ def preprocessing_for(
 ) -> Preprocessing:
     if known:
         return known.updated(changes or {})
-    if changes is None:
-        raise PareflowError(
-            f"pareflow did not export {model}, so say how it takes photographs: "
-            "--preprocessing '{mean: [0.5], std: [0.5]}', or '{}' for ImageNet's usual values."
-        )
-    return Preprocessing().updated({**({"crop": feed.size} if all(feed.size) else {}), **changes})
+    if changes != {}:  # a bare '{}' asks for ImageNet's usual values
+        require_normalisation(changes or {}, model)
+    size = {"crop": feed.size} if all(feed.size) else {}
+    return Preprocessing().updated({**size, **(changes or {})})

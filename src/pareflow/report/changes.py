@@ -1,4 +1,4 @@
-"""The photographs on which a model's answer is not the original's, as thumbnails for the page."""
+"""The photographs on which a model's answer is not the original's, with their thumbnails."""
 
 import base64
 from dataclasses import dataclass

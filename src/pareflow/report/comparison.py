@@ -13,7 +13,17 @@ from pareflow.report.numbers import milliseconds
 
 Rows = list[dict[str, str]]
 _KEY = ("variant", "runtime", "precision")
-_NEEDED = {*_KEY, "batch", "status", "latency_ms", "overall_speedup", "top1", "agreement", "host"}
+_NEEDED = {
+    *_KEY,
+    "batch",
+    "status",
+    "latency_ms",
+    "overall_speedup",
+    "top1",
+    "agreement",
+    "host",
+    "device",
+}
 
 
 def read_results(content: bytes, origin: str) -> Rows:
@@ -61,12 +71,14 @@ def _cell(row: Mapping[str, str]) -> str:
     if row["status"] != "ok":
         return row["status"].partition(":")[0]
     latency = float(row.get("with_transfers_ms") or row["latency_ms"])
-    shown, ratio = milliseconds(latency), float(row["overall_speedup"])
-    return f"{shown}\N{NO-BREAK SPACE}ms {ratio:.2f}× {float(row['top1'] or row['agreement']):.1f}%"
+    ratio = f" {float(row['overall_speedup']):.2f}×" if row["overall_speedup"] else ""
+    accuracy = float(row["top1"] or row["agreement"])
+    time = f"{milliseconds(latency)}\N{NO-BREAK SPACE}ms"
+    return f"{row['device']} {time}{ratio} {accuracy:.1f}%"
 
 
 def _caption(runs: Mapping[str, Rows]) -> str:
-    caption = "Each speed-up is over the original in its own run."
+    caption = "Each speed-up is over the original in its own run, on the same device."
     if len({rows[0]["host"] for rows in runs.values()}) > 1:
         return f"{caption} The hosts differ, so the ratio of two columns' times is no speed-up."
     return f"{caption} A machine drifts between runs, so compare speed-ups and not times."

@@ -22,7 +22,7 @@ class Limits(NamedTuple):
 @dataclass(frozen=True)
 class Contender:
     row: Row
-    gain: Estimate  # its speed-up over the original
+    lead: Estimate  # over the original, on whichever device. It decides, and is never shown
     by_top1: bool  # or by agreement
     floor: float  # of its quality
     confidence: float  # stricter than 95%, so that all contenders' intervals hold together
@@ -50,7 +50,7 @@ class Contender:
 
     @property
     def is_faster(self) -> bool:
-        return self.gain.low > 1
+        return self.lead.low > 1
 
     def _quality(self, scale: float) -> Estimate:
         count, agreed, gained, lost = (scale * number for number in self.row.tally)
@@ -105,6 +105,18 @@ def decide(rows: Sequence[Row], baseline: str, classes: int, limits: Limits) -> 
         Contender(row, row.speedup_over(original), by_top1, floor, confidence) for row in faster
     ]
     return Decision(limits, original, contenders, compared, by_top1)
+
+
+def original_beside(row: Row, rows: Sequence[Row], baseline: str) -> Row | None:
+    """What a speed-up is over: the float original on the same device, at its fastest.
+
+    It is one in ONNX Runtime or PyTorch, unless only another runtime has it there.
+    """
+    place = baseline, row.timing.device
+    there = [each for each in rows if (each.timing.label, each.timing.device) == place]
+    return min(
+        [each for each in there if _is_original(each, baseline)] or there, key=_median, default=None
+    )
 
 
 def _is_original(row: Row, baseline: str) -> bool:

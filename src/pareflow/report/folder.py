@@ -15,7 +15,7 @@ from pareflow.report.training import write_training_files
 from pareflow.runtimes.predictor import pack
 
 
-def write_report(results: Results, folder: Path) -> None:
+def write_report(results: Results, folder: Path, workspace: Path = Path()) -> None:
     write_results_csv(results, folder / "results.csv")
     write_frontier_csv(results, folder / "frontier.csv")
     write_finetuning_csv(results, folder / "finetuning.csv")
@@ -26,4 +26,4 @@ def write_report(results: Results, folder: Path) -> None:
     classes = evaluation.class_names or list(map(str, outputs))
     pack(results.decision.row.version, evaluation.preprocessing, classes, folder / RECOMMENDED)
     write_summary(results, folder / "summary.txt")
-    write_page(results, folder / "index.html")
+    write_page(results, folder / "index.html", workspace)

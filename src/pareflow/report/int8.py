@@ -13,7 +13,7 @@ _DOT_PRODUCTS = {"avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm"}
 @dataclass(frozen=True)
 class Int8Summary:
     record: Quantization
-    gains: dict[int, Estimate]  # over the same variant in float, by batch size
+    gains: dict[int, Estimate]  # over the same variant in float on the CPU, by batch size
     reasons: list[str]  # why that is no gain, at some batch size; empty where it always is one
     saturates: bool  # the file needs VNNI, and this host has none
 
@@ -23,23 +23,20 @@ def summarise(variant: str, record: Quantization, timings: Timings) -> Int8Summa
         key = variant, "onnxruntime", precision
         return {t.batch: t for t in timings.timings if (t.name, t.runtime, t.precision) == key}
 
-    floats = timed("fp32")
+    floats = {n: timing for n, timing in timed("fp32").items() if timing.device == "cpu"}
     gains = {n: speedup(t.samples_ms, timed("int8")[n].samples_ms) for n, t in floats.items()}
-    on_gpu = any(timing.device == "cuda" for timing in floats.values())
     slow = any(gain.low <= 1 for gain in gains.values())
     return Int8Summary(
         record,
         gains,
-        _reasons(record.onnxruntime, timings.host, on_gpu) if slow else [],
+        _reasons(record.onnxruntime, timings.host) if slow else [],
         record.onnxruntime.target == "vnni"
         and timings.host.system.endswith("x86_64")
         and not _DOT_PRODUCTS & {*timings.host.flags},
     )
 
 
-def _reasons(graph: GraphRecord, host: Host, float_on_gpu: bool) -> list[str]:
-    if float_on_gpu:
-        return ["float ran on the GPU, and ONNX Runtime's integer kernels run on the CPU"]
+def _reasons(graph: GraphRecord, host: Host) -> list[str]:
     reasons = []
     if host.flags and not _DOT_PRODUCTS & {*host.flags}:
         reasons.append("this CPU has no int8 dot-product instructions (VNNI, AMX or Arm's)")

@@ -1,5 +1,6 @@
 """`index.html`: one page that needs no other file and no network."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from markupsafe import Markup, escape
 
 from pareflow.measure.latency import STABLE_SPREAD
 from pareflow.measure.training.results import TrainingResults
+from pareflow.models.files import names_code
 from pareflow.report.changes import changes_in
 from pareflow.report.int8 import summarise
 from pareflow.report.numbers import milliseconds
@@ -22,9 +24,11 @@ from pareflow.report.verdict import verdict_of
 from pareflow.runtimes.predictor import packed_name
 
 RECOMMENDED = "recommended"
+GALLERIES = Path(".pareflow/changes")  # in the workspace, where neither git nor DVC looks
 
 
-def write_page(results: Results, file: Path) -> None:
+def write_page(results: Results, file: Path, workspace: Path) -> None:
+    """The page is for passing on. The photographs go into another, which stays in `workspace`."""
     templates = Environment(
         loader=PackageLoader("pareflow.report", "."),
         autoescape=True,
@@ -33,11 +37,11 @@ def write_page(results: Results, file: Path) -> None:
         lstrip_blocks=True,
     )
     templates.filters["with_code"] = _with_code
-    templates.globals["ms"] = milliseconds
+    templates.globals |= {"ms": milliseconds, "card": results.card, "changes": changes_in(results)}
+    gallery = templates.get_template("gallery.html.jinja").render()
     chosen = results.decision.row
     shrunken = {name: record for name, record in results.records.items() if record.layers}
     page = templates.get_template("index.html.jinja").render(
-        card=results.card,
         evaluation=results.evaluation,
         timings=results.timings,
         host=results.timings.host,
@@ -48,7 +52,8 @@ def write_page(results: Results, file: Path) -> None:
         chosen_file=Path("reports", RECOMMENDED, packed_name(chosen.version)),
         plot=accuracy_against_latency(results.headline, chosen, narrow=False),
         narrow_plot=accuracy_against_latency(results.headline, chosen, narrow=True),
-        changes=changes_in(results),
+        gallery=GALLERIES / _write_gallery(gallery, workspace / GALLERIES),
+        needs_trust=chosen.timing.runtime == "torch" and names_code(results.card.source),
         unreadable=results.unreadable,
         parameters={name: _as_yaml(values) for name, values in results.parameters.items()},
         shrunken=shrunken,
@@ -63,6 +68,14 @@ def write_page(results: Results, file: Path) -> None:
     )
     # A file's name need not be valid Unicode.
     file.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _write_gallery(page: str, folder: Path) -> str:
+    """Named by its content, so that a report that DVC restores still finds its own."""
+    content = page.encode(errors="replace")
+    folder.mkdir(parents=True, exist_ok=True)
+    (file := folder / f"{hashlib.sha256(content).hexdigest()[:16]}.html").write_bytes(content)
+    return file.name
 
 
 def _with_code(text: str) -> Markup:

@@ -12,7 +12,7 @@ from pareflow.measure.training.results import TrainingResults
 from pareflow.models.card import Card
 from pareflow.prune.record import Record
 from pareflow.quantize.record import Quantization
-from pareflow.report.decision import Decision, Limits, decide
+from pareflow.report.decision import Decision, Limits, decide, original_beside
 from pareflow.report.partitions import Split
 from pareflow.report.rows import Row
 from pareflow.runtimes.absences import Absence
@@ -21,6 +21,7 @@ from pareflow.runtimes.absences import Absence
 @dataclass(frozen=True)
 class Results:
     card: Card
+    calibration: Crops
     evaluation: Crops
     timings: Timings
     rows: list[Row]
@@ -31,8 +32,13 @@ class Results:
     plans: Mapping[str, Mapping[str, Split]] = field(default_factory=dict)  # then by variant
     absences: Sequence[Absence] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)  # why, for steps that give no row
-    unreadable: Sequence[str] = ()  # photographs of either set
     parameters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by section
+
+    @property
+    def unreadable(self) -> list[str]:
+        """The photographs of either set that were left out as such."""
+        sets = self.evaluation, self.calibration
+        return sorted({f"{crops.source}/{name}" for crops in sets for name in crops.unreadable})
 
     @property
     def by_batch(self) -> dict[int, list[Row]]:
@@ -48,7 +54,13 @@ class Results:
     def decision(self) -> Decision:
         return decide(self.headline, self.timings.baseline, self.card.outputs, self.limits)
 
-    def gain(self, row: Row) -> Estimate:
-        """Its speed-up over the one original that the decision compares with."""
-        key, alike = self.decision.original.timing.key, self.by_batch[row.timing.batch]
-        return row.speedup_over(next(each for each in alike if each.timing.key == key))
+    def original_beside(self, row: Row) -> Row | None:
+        """On its device. The one at the first batch size serves for all, so that they compare."""
+        original = original_beside(row, self.headline, self.timings.baseline)
+        alike = self.by_batch[row.timing.batch]
+        return original and next(each for each in alike if each.timing.key == original.timing.key)
+
+    def gain(self, row: Row) -> Estimate | None:
+        """Its speed-up over that, across runtimes. A GPU's lead over the CPU is no part of it."""
+        original = self.original_beside(row)
+        return row.speedup_over(original) if original else None

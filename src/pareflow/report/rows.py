@@ -37,7 +37,7 @@ class Tally(NamedTuple):
 class Row:
     version: Version
     timing: Timing
-    baseline: Timing  # of its speed-up
+    baseline: Timing | None  # of its speed-up; None where the original did not run on its device
     ranking: Ranking
     original: Ranking
     labels: list[int] | None
@@ -45,8 +45,8 @@ class Row:
     size_bytes: int
 
     @cached_property
-    def speedup(self) -> Estimate:
-        return speedup(self.baseline.samples_ms, self.timing.samples_ms)
+    def speedup(self) -> Estimate | None:
+        return speedup(self.baseline.samples_ms, self.timing.samples_ms) if self.baseline else None
 
     @cached_property
     def top1(self) -> Score | None:

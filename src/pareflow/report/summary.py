@@ -14,16 +14,18 @@ _WIDTH = 80
 
 
 def write_summary(results: Results, file: Path) -> None:
-    """The frontier, the original and the choice. Every speed-up here is over the one original."""
+    """The frontier, the original and the choice. A speed-up is over the original on its device."""
     decision, verdict = results.decision, verdict_of(results)
     shown = {row.timing.key: row for row in frontier_of(results.headline)}
-    shown |= {row.timing.key: row for row in (decision.original, decision.row)}
+    named = decision.original, results.original_beside(decision.row), decision.row
+    shown |= {row.timing.key: row for row in named if row}
     lines = [
         (
             "→" if row is decision.row else "",
             row.timing.title,
+            row.timing.device,
             milliseconds(row.timing.whole_median),
-            f"{results.gain(row).value:.2f}×",
+            f"{gain.value:.2f}×" if (gain := results.gain(row)) else "",
             f"{row.accuracy.value:.1f}%",
         )
         for row in sorted(shown.values(), key=lambda row: row.timing.whole_median)
@@ -32,11 +34,12 @@ def write_summary(results: Results, file: Path) -> None:
     headings = (
         "",
         f"batch {decision.row.timing.batch} on {results.timings.host.name}",
+        "device",
         "ms",
         "speed-up",
         accuracy,
     )
-    table = tabulate(lines, headings, colalign=["left"] * 2 + ["right"] * 3, disable_numparse=True)
+    table = tabulate(lines, headings, colalign=["left"] * 3 + ["right"] * 3, disable_numparse=True)
     paragraphs = [textwrap.fill(f"{verdict.headline}. {verdict.grounds}", _WIDTH)]
     paragraphs += [
         textwrap.fill(doubt, _WIDTH, initial_indent="- ", subsequent_indent="  ")

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pareflow.measure.statistics import Estimate
 from pareflow.report.results import Results
 from pareflow.report.rows import Row, frontier_of
 from pareflow.report.spreadsheet import with_interval, write_csv
@@ -50,22 +51,27 @@ def write_finetuning_csv(results: Results, file: Path) -> None:
 
 
 def write_metrics(results: Results, file: Path) -> None:
-    """The answer, and then what a sweep would move: each variant in the first runtime."""
-    decision, first = results.decision, results.rows[0].timing.runtime
-    accuracy = "top1" if results.evaluation.labels else "agreement"
+    """The answer, and then what a sweep would move: each variant in its device's first runtime."""
+    shipped, accuracy = results.decision.row, "top1" if results.evaluation.labels else "agreement"
+    alike = [row for row in results.headline if row.timing.device == shipped.timing.device]
     metrics: dict[str, Any] = {
         "host": results.timings.host.name,
-        "ship": f"{decision.row.timing.label} {decision.row.timing.runtime}",
-        "speedup": round(decision.winner.gain.value, 2) if decision.winner else 1.0,
-        accuracy: round(decision.row.accuracy.value, 2),
+        "ship": f"{shipped.timing.label} {shipped.timing.runtime} {shipped.timing.device}",
+        "speedup": _rounded(results.gain(shipped)),
+        accuracy: round(shipped.accuracy.value, 2),
     }
-    rows = [r for r in results.headline if r.timing.runtime == first and r.timing is not r.baseline]
+    first = alike[0].timing.runtime
+    rows = [row for row in alike if row.timing.runtime == first and row.timing is not row.baseline]
     for row in rows[: (MAX_METRICS - len(metrics)) // 2]:
-        measures = {"speedup": round(row.speedup.value, 2), accuracy: round(row.accuracy.value, 2)}
+        measures = {"speedup": _rounded(row.speedup), accuracy: round(row.accuracy.value, 2)}
         # A variant may itself be called `host`, and none has a colon of its own.
         label = row.timing.label
         metrics[f"{label}:" if label in metrics else label] = measures
     file.write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+
+
+def _rounded(estimate: Estimate | None) -> float | None:
+    return round(estimate.value, 2) if estimate else None
 
 
 def _columns(row: Row, results: Results) -> dict[str, object]:
@@ -84,7 +90,7 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         "with_transfers_ms": round(timing.whole_median, 4) if timing.with_transfers_ms else None,
         "throughput": round(timing.throughput, 2),
         **with_interval("speedup", row.speedup, digits=3),
-        "baseline": f"{row.baseline.label} in {row.baseline.runtime}",
+        "baseline": row.baseline and f"{row.baseline.label} in {row.baseline.runtime}",
         **with_interval("overall_speedup", results.gain(row), digits=3),
         "stable": str(timing.stable).lower(),
         "samples": sum(map(len, timing.samples_ms)),

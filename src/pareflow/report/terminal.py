@@ -25,7 +25,11 @@ def timings_table(timings: Timings) -> Table:
         caption_justify="left",
     )
     for timing in timings.timings:
-        ratio = speedup(timings.baseline_of(timing).samples_ms, timing.samples_ms)
+        ratio = f"on {timing.device}"  # and so not comparable
+        if baseline := timings.baseline_of(timing):
+            ratio = "{:.2f} ({:.2f}–{:.2f})".format(
+                *speedup(baseline.samples_ms, timing.samples_ms)
+            )
         table.add_row(
             Text(timing.name),
             str(timing.batch),
@@ -33,8 +37,6 @@ def timings_table(timings: Timings) -> Table:
             f"{timing.percentile(90):.3f}",
             f"{timing.percentile(99):.3f}",
             f"{timing.throughput:,.1f}",
-            "baseline"
-            if timing.name == timings.baseline
-            else "{:.2f} ({:.2f}–{:.2f})".format(*ratio),
+            "baseline" if timing.name == timings.baseline else ratio,
         )
     return table

@@ -3,8 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from pareflow.report.decision import Contender, Decision
+from pareflow.errors import some_of
+from pareflow.models.card import ASSUMED_NORMALISATION
+from pareflow.report.decision import Contender
+from pareflow.report.numbers import milliseconds
 from pareflow.report.results import Results
+from pareflow.report.rows import Row
+
+_FULL_COVERAGE, _UNFOUNDED_COVERAGE = 0.9, 0.5  # shares of the classes
 
 
 @dataclass(frozen=True)
@@ -16,12 +22,11 @@ class Verdict:
 
 def verdict_of(results: Results) -> Verdict:
     decision, doubts = results.decision, _doubts(results)
-    original = decision.original.timing
-    against = f"the original in {original.runtime} at batch {original.batch}"
+    against = _as_original(decision.original)
     if winner := decision.winner:
         opening = "On this evidence, ship" if _is_unfounded(results) else "Ship"
         start = f" from {decision.original.accuracy.value:.1f}%" if decision.by_top1 else ""
-        grounds = f"It is {_speed(winner)} as {against}, and {_quality(winner)}{start}."
+        grounds = f"It {_speed(winner.row, results)}, and {_quality(winner)}{start}."
         return Verdict(
             f"{opening} {winner.row.timing.title}", f"{grounds} {_rule(results)}", doubts
         )
@@ -46,8 +51,21 @@ def _rule(results: Results) -> str:
     return f"The limit is {limit}, at the worse end of a 95% interval{allowing}."
 
 
-def _speed(contender: Contender) -> str:
-    return "{:.2f}× ({:.2f} to {:.2f}) as fast".format(*contender.gain)
+def _speed(row: Row, results: Results) -> str:
+    """Between two devices it gives the times, whose ratio would be the hardware's doing."""
+    original, gain = results.original_beside(row), results.gain(row)
+    if original and gain and original is not row:
+        ratio = "{:.2f}× ({:.2f} to {:.2f})".format(*gain)
+        return f"is {ratio} as fast as {_as_original(original)}"
+    original = results.decision.original
+    ours, theirs = (milliseconds(each.timing.whole_median) for each in (row, original))
+    here, there = f"on the {row.timing.processor}", f"for {_as_original(original)}"
+    return f"takes {ours} ms {here}, against {theirs} ms {there}"
+
+
+def _as_original(row: Row) -> str:
+    timing = row.timing
+    return f"the original in {timing.runtime} on the {timing.processor} at batch {timing.batch}"
 
 
 def _quality(contender: Contender) -> str:
@@ -57,7 +75,14 @@ def _quality(contender: Contender) -> str:
 
 
 def _is_unfounded(results: Results) -> bool:
-    return results.evaluation.source == "sample" or results.card.random_weights
+    is_sample = results.evaluation.source == "sample"
+    return is_sample or results.card.random_weights or _coverage(results) < _UNFOUNDED_COVERAGE
+
+
+def _coverage(results: Results) -> float:
+    """The share of the model's classes that the evaluation has. All, if that is not known."""
+    labels = results.evaluation.labels
+    return len(set(labels)) / results.card.outputs if labels else 1
 
 
 def _doubts(results: Results) -> list[str]:
@@ -82,7 +107,34 @@ def _doubts(results: Results) -> list[str]:
         doubts.append(
             "This model has random weights, so only its speed means anything. Set `model.weights`."
         )
-    return doubts + _doubts_of_accuracy(results) + _doubts_of_timing(decision)
+    if results.card.assumed_normalisation:
+        doubts.append(ASSUMED_NORMALISATION)
+    doubts += _doubts_of_photographs(results)
+    return doubts + _doubts_of_accuracy(results) + _doubts_of_timing(results)
+
+
+def _doubts_of_photographs(results: Results) -> list[str]:
+    evaluation, doubts = results.evaluation, []
+    if results.calibration.source == "sample" and evaluation.source != "sample":
+        doubts.append(
+            "The models were calibrated on the demonstration photographs, so they may lose more "
+            "than they need to. Point `data.calibration` at your own."
+        )
+    if _coverage(results) < _FULL_COVERAGE:
+        doubts.append(
+            f"The evaluation has only {len(set(evaluation.labels or ())):,} of the model's "
+            f"{results.card.outputs:,} classes, and says nothing of the loss on the others."
+        )
+    if evaluation.copies:
+        doubts.append(
+            f"{evaluation.copies:,} evaluation file(s) are copies of others, and were not counted."
+        )
+    if unreadable := results.unreadable:
+        doubts.append(
+            f"{len(unreadable):,} photograph(s) could not be read, and were left out: "
+            f"{some_of(unreadable)}."
+        )
+    return doubts
 
 
 def _doubts_of_accuracy(results: Results) -> list[str]:
@@ -94,7 +146,7 @@ def _doubts_of_accuracy(results: Results) -> list[str]:
     best = min(undecided, key=lambda each: each.photographs_needed or math.inf)
     opening = (
         f"{len(evaluation):,} photographs are too few to decide on {best.row.timing.title}, which "
-        f"is {_speed(best)} and {_quality(best)}."
+        f"{_speed(best.row, results)}, and {_quality(best)}."
     )
     if best.photographs_needed:
         cure = f"At that rate, about {best.photographs_needed:,} would settle it."
@@ -102,19 +154,19 @@ def _doubts_of_accuracy(results: Results) -> list[str]:
         cure = "It is probably past the limit; more photographs would settle it."
     else:
         return [f"{opening} That is at the limit, which no number of them would show. Loosen it."]
-    unused = (
-        evaluation.available - len(evaluation) - len(evaluation.unreadable) - evaluation.withheld
-    )
+    left_out = len(evaluation.unreadable) + evaluation.withheld + evaluation.copies
+    unused = evaluation.available - len(evaluation) - left_out
     more = " Raise `data.evaluation_images`." if unused > 0 else ""
     return [f"{opening} {cure}{more}"]
 
 
-def _doubts_of_timing(decision: Decision) -> list[str]:
+def _doubts_of_timing(results: Results) -> list[str]:
+    decision = results.decision
     doubts, longer = [], "A larger `latency.seconds`, on a quiet machine, would settle it."
     if tied := next((each for each in decision.passed_over if each.qualifies), None):
         doubts.append(
             f"The timings overlap: {tied.row.timing.title} is accurate enough, and "
-            f"{_speed(tied)}. {longer}"
+            f"{_speed(tied.row, results)}. {longer}"
         )
     elif second := decision.close_second:
         doubts.append(f"The timings overlap: {second.row.timing.title} may be as fast. {longer}")

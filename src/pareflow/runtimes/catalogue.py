@@ -37,12 +37,14 @@ class Version:
             return [*PaddleFiles.of(self.file), *record]
         return [self.file, record_of(self.file)] if self.runtime == "tensorrt" else [self.file]
 
-    def open(self, *, threads: int, device: Device) -> Runner:
+    def open(self, *, threads: int, device: Device, trust: bool = False) -> Runner:
         # Imported here, so that a step pays only for the runtimes that it uses.
         if self.runtime == "torch":
             from pareflow.runtimes.pytorch import TorchRunner
 
-            return TorchRunner(self.file, threads=threads, device=device, precision=self.precision)
+            return TorchRunner(
+                self.file, threads=threads, device=device, precision=self.precision, trust=trust
+            )
         if self.runtime == "tensorrt":
             from pareflow.runtimes.tensorrt.inference import InferenceTRT
 

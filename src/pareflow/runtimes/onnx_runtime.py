@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError
 from pareflow.models.graphs import precision_of, read_onnx
 from pareflow.models.sessions import CPU, load_session, run_session, session_options
@@ -41,7 +42,8 @@ class OnnxRuntimeRunner(Runner):
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
         feeds = dict(zip(self.input_names, inputs, strict=True))
-        return run_session(self._session, feeds, self._file)
+        with denormals_flushed():
+            return run_session(self._session, feeds, self._file)
 
     def prepare(self, inputs: Arrays) -> Callable[[], object]:
         self.run(inputs)  # for its error message

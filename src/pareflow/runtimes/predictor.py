@@ -4,19 +4,21 @@ import os
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.errors import PareflowError
 from pareflow.formats import Format
 from pareflow.host import usable_cores
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import preprocess
 from pareflow.runtimes.catalogue import Version
-from pareflow.runtimes.runner import Device
+from pareflow.runtimes.runner import Device, Runner
 
 _INDEX, _PREPROCESSING, _CLASSES = "recommended.json", "preprocessing.json", "classes.txt"
 _FORMAT, _PREPROCESSING_FORMAT = Format("recommended", 1), Format("preprocessing", 1)
@@ -40,10 +42,18 @@ def packed_name(version: Version) -> str:
 
 
 class Predictor:
-    """Runs such a folder's model, in the runtime that it was measured in."""
+    """Runs such a folder's model, in the runtime that it was measured in.
+
+    `trust` lets a PyTorch checkpoint run the function that it names as its source.
+    """
 
     def __init__(
-        self, folder: str | os.PathLike[str], *, threads: int | None = None, device: Device = "auto"
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        threads: int | None = None,
+        device: Device = "auto",
+        trust: bool = False,
     ) -> None:
         folder = Path(folder)
         with _FORMAT.reading(folder / _INDEX) as index:
@@ -51,11 +61,20 @@ class Predictor:
         with _PREPROCESSING_FORMAT.reading(folder / _PREPROCESSING) as values:
             self.preprocessing = Preprocessing().updated(values)
         self.classes = (folder / _CLASSES).read_text(encoding="utf-8-sig").splitlines()
-        self._runner = version.open(threads=threads or usable_cores(), device=device)
+        threads = threads or usable_cores()
+        opening = partial(version.open, threads=threads, device=device, trust=trust)
+        if version.runtime == "torch":
+            from pareflow.runtimes.pytorch import IsolatedTorchRunner
+
+            self._runner: Runner = IsolatedTorchRunner(opening)
+        else:
+            self._runner = opening()
 
     def classify(self, photograph: str | os.PathLike[str]) -> str:
         """The likeliest class's name."""
-        return self.classes[int(self.scores([photograph]).argmax())]
+        if np.isnan(scores := self.scores([photograph])).any():
+            raise PareflowError(f"The model gives NaN for {photograph}.")
+        return self.classes[int(scores.argmax())]
 
     def scores(self, photographs: Iterable[str | os.PathLike[str]]) -> NDArray[Any]:
         """Photographs × classes, from one batch."""

@@ -3,8 +3,10 @@
 import logging
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,20 +36,27 @@ def precisions_on(device: Device) -> list[str]:
 
 
 class TorchRunner(Runner):
-    """Sets torch's thread count and denormal handling, which belong to the whole process."""
+    """Sets torch's thread count and denormal handling, which stay with the calling thread."""
 
     runtime = "torch"
 
     def __init__(
-        self, checkpoint: Path, *, threads: int, device: Device = "auto", precision: str = "fp32"
+        self,
+        checkpoint: Path,
+        *,
+        threads: int,
+        device: Device = "auto",
+        precision: str = "fp32",
+        trust: bool = False,
     ) -> None:
         self.device, self.threads, self.precision = torch_device(device), threads, precision
         # Before any other work: worker threads inherit the flag only when they start.
         torch.set_flush_denormal(True)
         torch.set_num_threads(threads)
-        torch.backends.cudnn.benchmark = True
+        if self.device == "cuda":
+            torch.backends.cudnn.benchmark = True
 
-        self._module = load_checkpoint(checkpoint).module.to(self.device)
+        self._module = load_checkpoint(checkpoint, trust=trust).module.to(self.device)
         self._passes: dict[tuple[int, ...], _Pass] = {}
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
@@ -63,6 +72,31 @@ class TorchRunner(Runner):
 
     def close(self) -> None:
         del self._module, self._passes
+
+
+class IsolatedTorchRunner(Runner):
+    """On a thread of its own, so that its settings reach neither the caller nor its workers."""
+
+    runtime = "torch"
+
+    def __init__(self, opening: Callable[[], Runner]) -> None:
+        self._thread, callers = ThreadPoolExecutor(1), torch.get_num_threads()
+        self._inner = self._thread.submit(opening).result()
+        # A thread keeps the count that holds when it first asks. Later ones get the caller's.
+        self._thread.submit(torch.get_num_threads).result()
+        torch.set_num_threads(callers)
+        self.device, self.threads = self._inner.device, self._inner.threads
+        self.precision = self._inner.precision
+
+    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+        return self._thread.submit(self._inner.run, inputs).result()
+
+    def prepare(self, inputs: Arrays) -> Callable[[], object]:
+        return partial(self.run, inputs)
+
+    def close(self) -> None:
+        self._inner.close()
+        self._thread.shutdown()
 
 
 class _Pass:

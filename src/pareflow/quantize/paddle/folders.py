@@ -45,7 +45,7 @@ def quantize_variant(
         try:
             model = PaddleModel.converted(process, threads, Source.load(onnx), images, folder)
             missing.remove("fp32")
-            model.quantize(images, options, folder)
+            model.quantize(photographs, options, folder)
         except PareflowError as error:
             for precision in missing:
                 note_absence(Absence(variant, "paddle", precision, "failed", str(error)), folder)
@@ -57,10 +57,10 @@ def quantize_onnx(
     source, threads = Source.load(onnx), usable_cores()
     preprocessing = preprocessing_for(onnx, Feed.of(source.model), source.preprocessing, changes)
     with delivering(folder, _FILES, was_written_by_us) as draft:
-        inputs = _drawn(images, draft, preprocessing, options)
+        photographs = _drawn(images, draft, preprocessing, options)
         with PaddleProcess(threads, quantizes=True) as process:
-            model = PaddleModel.converted(process, threads, source, inputs, draft)
-            model.quantize(inputs, options, draft)
+            model = PaddleModel.converted(process, threads, source, Inputs.of(photographs), draft)
+            model.quantize(photographs, options, draft)
 
 
 def quantize_paddle(
@@ -84,7 +84,7 @@ def quantize_paddle(
         model = PaddleModel.open(process, threads, files)
         if input_name not in ("", model.feed.name):
             logger.warning("the model's one input is '%s', not '%s'", model.feed.name, input_name)
-        if changes is not None and model.feed.grey:
+        if changes and model.feed.grey:
             changes = {**changes, "channels": "grey"}
         if changes and "resize" in changes and not all(model.feed.size):
             changes = {"crop": changes["resize"], **changes}
@@ -130,7 +130,7 @@ def _require_inputs(files: PaddleFiles, images: Path) -> None:
     find_photographs(images)
 
 
-def _drawn(images: Path, draft: Path, preprocessing: Preprocessing, options: Options) -> Inputs:
-    """Enough for the batches, once a quarter is set aside."""
-    count = max(-(-options.batch_size * options.batch_nums * 4 // 3), 2 * MOST_SET_ASIDE) + 1
-    return Inputs.of(draw_from_folder(images, draft / "calibration", preprocessing, count))
+def _drawn(images: Path, draft: Path, preprocessing: Preprocessing, options: Options) -> Crops:
+    """Enough for the batches, and for some dozens to be set aside."""
+    count = max(3 * options.batch_size * options.batch_nums // 2, 3 * MOST_SET_ASIDE)
+    return draw_from_folder(images, draft / "calibration", preprocessing, count)

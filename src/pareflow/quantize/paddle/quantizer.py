@@ -11,13 +11,14 @@ import onnx
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.formats import sha256_of
+from pareflow.images.crops import Crops
 from pareflow.models.feed import Array, Feed
 from pareflow.models.matching import TOLERANCE, largest_error
 from pareflow.models.sessions import open_session
 from pareflow.quantize.loss import Verdict, compare, sampled, worst
 from pareflow.quantize.paddle.lowering import lowered
 from pareflow.quantize.paddle.options import Options
-from pareflow.quantize.photographs import Inputs
+from pareflow.quantize.photographs import Inputs, divide
 from pareflow.quantize.source import Source
 from pareflow.runtimes.paddle.process import PaddleProcess
 from pareflow.runtimes.paddle.record import FLOAT, INT8, PaddleFiles, PaddleRecord
@@ -86,9 +87,9 @@ class PaddleModel:
             shutil.copyfile(file, kept)
         return model
 
-    def quantize(self, images: Inputs, options: Options, folder: Path) -> PaddleRecord:
+    def quantize(self, photographs: Crops, options: Options, folder: Path) -> PaddleRecord:
         """Writes the int8 model and its record, unless it has collapsed."""
-        fitting, aside = images.divided()
+        fitting, aside = divide(photographs)
         wanted = options.batch_size * options.batch_nums
         fitting, aside = fitting.at_most(wanted), aside.at_most(MOST_SET_ASIDE)
         size = self.feed.dimensions[0] or min(options.batch_size, len(fitting))
@@ -119,11 +120,10 @@ class PaddleModel:
         logger.info("the int8 model %s", outcome)
         for file in draft:
             shutil.copyfile(file, folder / file.name)
-        assert images.preprocessing
         record = PaddleRecord(
             options=asdict(options),
             int8_operators=list(chosen),
-            preprocessing=asdict(images.preprocessing),
+            preprocessing=asdict(photographs.preprocessing),
             photographs=len(fitting),
             set_aside=len(aside),
             loss=verdict.loss,

@@ -40,6 +40,7 @@ class InferenceTRT(Runner):
         record, plan = EngineRecord.load(file), file.read_bytes()
         here = _fingerprint(gpu, record)
         record.require_fit(file, plan, here)
+        record.warn_if_unchecked(file)
         require_gpu(self._index)
         with self._turn:
             if self._loaded and record == self.record:

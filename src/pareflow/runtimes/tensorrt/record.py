@@ -1,6 +1,7 @@
 """The file beside an engine: which host it is for, and what it was built from."""
 
 import hashlib
+import logging
 import platform
 import re
 from dataclasses import asdict, dataclass
@@ -11,6 +12,8 @@ from pareflow.errors import PareflowError
 from pareflow.formats import Format, sha256_of
 from pareflow.gpu.driver import Gpu
 from pareflow.runtimes.tensorrt.signature import Signature
+
+logger = logging.getLogger(__name__)
 
 _FORMAT = Format("engine", 1)
 
@@ -79,6 +82,7 @@ class EngineRecord:
     size_bytes: int
     sha256: str
     trials: list[Trial]  # empty only where there was no GPU to run it on
+    accuracy_unchecked: bool = False  # int8 from a cache alone
 
     def save(self, engine: Path) -> None:
         _FORMAT.write(record_of(engine), asdict(self))
@@ -99,6 +103,15 @@ class EngineRecord:
                 cache=cache and Origin(**cache),
                 trials=[Trial(**trial) for trial in content.pop("trials")],
                 **content,
+            )
+
+    def warn_if_unchecked(self, engine: Path) -> None:
+        if self.accuracy_unchecked:
+            logger.warning(
+                "The accuracy of %s is unknown: it was rounded to int8 from a cache alone, and no "
+                "photograph has checked it. Before you ship it, run `pareflow quantize` with "
+                "--images, and build from the cache in the folder that it writes.",
+                engine,
             )
 
     def require_fit(self, engine: Path, content: bytes, here: Fingerprint) -> None:

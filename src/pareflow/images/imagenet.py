@@ -1,9 +1,9 @@
-"""The class names that a model with 1,000 outputs is taken to have."""
+"""ImageNet's class names."""
+
+IMAGENET_CLASSES = 1000
 
 
-def imagenet_names(outputs: int) -> tuple[str, ...]:
-    if outputs != 1000:
-        return ()
+def imagenet_names() -> tuple[str, ...]:
     from timm.data.imagenet_info import ImageNetInfo
 
     imagenet = ImageNetInfo()

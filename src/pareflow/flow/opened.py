@@ -1,0 +1,96 @@
+"""The files that a user's model function opens by itself, found by calling it and watching.
+
+That takes seconds, so the answer is remembered until the function's code or those files change.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import redirect_stdout, suppress
+from importlib import import_module
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from pareflow.flow.digests import Digests, combined
+
+# Compiled code opens these, unseen by Python. So a file counts once the call has named it.
+_OPENED_NATIVELY = (".safetensors", ".h5", ".hdf5", ".pt", ".pth", ".onnx", ".bin", ".gguf")
+_CODE = (".py", ".pyc", ".so")
+_SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
+_HUB_CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "XDG_CACHE_HOME")
+
+
+def files_opened_by(source: str, code: Mapping[str, str], digests: Digests) -> list[Path]:
+    """`source` is `package.module:function`, and `code` has the hashes of what that imports."""
+
+    def state(files: Iterable[str], folders: Iterable[str]) -> str:
+        listings = {f: str(sorted(p.name for p in Path(f).glob("[!._]*"))) for f in folders}
+        return combined({source: "", **code, **listings, **{f: digests(Path(f)) for f in files}})
+
+    known = digests.notes.get("opened")
+    if not known or known["state"] != state(known["files"], known["folders"]):
+        command = [sys.executable, "-B", "-P", "-m", __name__, source, *sys.path]
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+        result = subprocess.run(command, env=environment, capture_output=True, text=True)
+        if result.returncode:  # the `model` step will say what is wrong with it
+            return []
+        known = json.loads(result.stdout.splitlines()[-1])
+        digests.notes["opened"] = known | {"state": state(known["files"], known["folders"])}
+    return [Path(file) for file in known["files"]]
+
+
+def _watch(source: str) -> dict[str, list[str]]:
+    """The files read, and the folders listed: one of those may gain a newer checkpoint."""
+    read, written, listed = set[Any](), set[Any](), set[Any]()
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            (written if arguments[2] & os.O_ACCMODE else read).add(arguments[0])
+        elif event in ("os.listdir", "os.scandir") and not _is_import(sys._getframe(1)):
+            listed.add(arguments[0] or ".")
+
+    def profile(frame: FrameType, event: str, result: object) -> None:
+        if event == "return":
+            for value in (result, *frame.f_locals.values(), *frame.f_code.co_consts):
+                if type(value) is str and value.endswith(_OPENED_NATIVELY):
+                    read.add(value)
+
+    import torch  # noqa: F401 - before the watch begins, which would slow it
+
+    module, _, function = source.partition(":")
+    sys.addaudithook(audit)
+    sys.setprofile(profile)
+    with redirect_stdout(sys.stderr):
+        getattr(import_module(module), function)()
+    sys.setprofile(None)
+    files = _users_own(read) - _users_own(written)
+    return {
+        "files": sorted(f for f in files if Path(f).is_file() and not f.endswith(_CODE)),
+        "folders": sorted(_users_own(listed)),
+    }
+
+
+def _is_import(frame: FrameType) -> bool:
+    return "importlib" in frame.f_code.co_filename
+
+
+def _users_own(paths: Iterable[Any]) -> set[str]:
+    """Not a library's, nor a hub's download. One in the workspace is named relative to it."""
+    here, own = Path.cwd(), set()
+    others = [sys.prefix, sys.base_prefix, *_SYSTEM, *filter(None, map(os.getenv, _HUB_CACHES))]
+    others += map(str, Path.home().glob(".*"))
+    for path in list(paths):
+        with suppress(TypeError):  # a file descriptor
+            file = Path(os.fsdecode(path)).absolute()
+            homes = [o for o in others if file.is_relative_to(o) and not here.is_relative_to(o)]
+            if not homes and "site-packages" not in file.parts:
+                own.add(str(file.relative_to(here) if file.is_relative_to(here) else file))
+    return own
+
+
+if __name__ == "__main__":
+    sys.path[:] = sys.argv[2:]
+    sys.stdout.write(f"\n{json.dumps(_watch(sys.argv[1]))}\n")

@@ -1,0 +1,89 @@
+"""The folders that steps replace, and keeping the user's own files out of harm's way.
+
+DVC deletes a stage's whole folder before it runs the stage, so a run that finds a file of the
+user's in one stops first. `.dvcignore` hides such files from DVC's other commands.
+"""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from pareflow.errors import PareflowError, some_of
+from pareflow.flow.digests import Digests
+from pareflow.flow.graph import ARTIFACTS, REPORTS, STATE, Graph
+from pareflow.flow.receipts import RECEIPT, Receipt
+
+logger = logging.getLogger(__name__)
+
+_REPLACED = STATE / "replaced"
+
+
+def require_inputs_elsewhere(inputs: Iterable[Path], graph: Graph) -> None:
+    outputs = {ARTIFACTS, REPORTS, *(stage.output for stage in graph.stages.values())}
+    places = {folder.resolve(): folder for folder in sorted(outputs)}
+    for path in set(inputs):
+        for place, folder in places.items():
+            if path.resolve().is_relative_to(place):
+                raise PareflowError(
+                    f"{path} is an input, and lies in {folder}/, whose files a run replaces. Move "
+                    "it out, and name its new place."
+                )
+
+
+def require_no_strays(folders: Iterable[Path]) -> None:
+    strays: list[str] = []
+    for folder in folders:
+        if folder.is_symlink():
+            raise PareflowError(
+                f"{folder} is a symbolic link, and DVC needs a real folder there. Remove the link "
+                f"(rm '{folder}'), which leaves its target alone. To reach the results from "
+                f"another place, put a link there that points to {folder}."
+            )
+        strays += map(str, _strays_in(folder))
+    if strays:
+        raise PareflowError(
+            f"pareflow has no record of writing {some_of(strays)}, and a run replaces the whole "
+            f"folder. Move {'them' if strays[1:] else 'it'} out of {REPORTS}/ and {ARTIFACTS}/, "
+            "and run again."
+        )
+
+
+def remove_output(folder: Path, digests: Digests) -> None:
+    """Delete the files that a step wrote, and no others. Those changed since are set aside."""
+    receipt, strays = Receipt.read(folder), _strays_in(folder)
+    for name in receipt.damaged_files(folder, digests) if receipt else ():
+        if (folder / name).is_file():
+            set_aside(folder / name)
+    # The receipt goes last, so that after a kill it still says whose the rest are.
+    for file in sorted(set(_files_in(folder)) - set(strays), key=lambda f: f == folder / RECEIPT):
+        file.unlink()
+    for emptied, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            Path(emptied).rmdir()
+
+
+def set_aside(file: Path) -> None:
+    """It may be damaged, or it may hold the user's edits."""
+    (kept := _REPLACED / file).parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(file, kept)
+    logger.warning("%s is damaged or edited, and will be replaced. It is now %s", file, kept)
+
+
+def _strays_in(folder: Path) -> list[Path]:
+    files = [file for file in _files_in(folder) if file != folder / RECEIPT]
+    if receipt := Receipt.read(folder):
+        return [f for f in files if f.relative_to(folder).as_posix() not in receipt.outputs]
+    if not files:
+        return []
+    from pareflow.flow.dvc_cache import uncached_files  # slow to import, and seldom needed
+
+    # With the receipt lost, a file that DVC has recorded is known to be a step's.
+    return uncached_files(files)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """With links, which are not followed. A file in the folder's own place counts too."""
+    return sorted(p for p in (folder, *folder.rglob("*")) if p.is_file() or p.is_symlink())
