@@ -206,14 +206,29 @@ def test_a_resized_or_recompressed_copy_is_never_in_both_sets(draw, tmp_path):
     assert (len(first), sorted(second.names), second.withheld) == (4, ["4.png", "5.png"], 4)
 
 
-def test_a_fixed_cameras_frames_are_not_copies(draw, tmp_path):
-    background = np.asarray(scenes("evaluation")[0].resize((240, 240)))
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_a_fixed_cameras_frames_are_not_copies(draw, tmp_path, suffix):
+    scene, random = np.asarray(scenes("evaluation")[0].resize((400, 400))), np.random.default_rng(0)
     for number in range(12):
-        frame = background.copy()
-        frame[60:72, 20 * number : 20 * number + 12] //= 4  # a dent, in another place each time
+        frame = (scene + random.normal(0, 3, scene.shape)).clip(0, 255).astype(np.uint8)
         (folder := tmp_path / f"frames{number % 2}").mkdir(exist_ok=True)
-        Image.fromarray(frame).save(folder / f"{number}.jpg")
-    assert list(map(len, draw(tmp_path / "frames0", tmp_path / "frames1"))) == [6, 6]
+        Image.fromarray(frame).save(folder / f"{number}.{suffix}", quality=90)
+    sets = draw(tmp_path / "frames0", tmp_path / "frames1", preprocessing=Preprocessing())
+    assert list(map(len, sets)) == [6, 6]
+
+
+@pytest.mark.parametrize(("copies", "left"), [("similar", 5), ("identical", 6)])
+def test_a_file_saved_again_at_its_own_quality_is_a_copy_unless_asked(tmp_path, copies, left):
+    for name in ("calibration", "evaluation"):
+        (tmp_path / name).mkdir()
+    for number, scene in enumerate(scenes("evaluation")):
+        scene.save(tmp_path / f"evaluation/{number}.jpg")
+    Image.open(tmp_path / "evaluation/1.jpg").save(tmp_path / "calibration/again.jpg")
+    pools = [
+        Pool(role, find_source(tmp_path / role, role, str, Archive()), 99, copies)
+        for role in ("calibration", "evaluation")
+    ]
+    assert len(write_sets(tmp_path / "sets", *pools, Preprocessing(), ClassIndex([], 2))[1]) == left
 
 
 def test_numbered_folders_of_unknown_order_stop_evaluation_and_give_calibration_no_labels(tmp_path):

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import networks
@@ -15,6 +16,7 @@ from pareflow.errors import PareflowError
 from pareflow.models.card import Cost
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.loading import load_model
+from pareflow.models.trust import trusting
 
 
 def same_scores(model, module):
@@ -266,3 +268,16 @@ def test_a_functions_default_normalisation_is_recorded_as_assumed():
     assert networks.load("chain").card.assumed_normalisation
     stated = networks.PREPROCESSING | {"mean": [0.5], "std": [0.5]}
     assert not load_model("networks:chain", preprocessing=stated).card.assumed_normalisation
+
+
+@pytest.mark.parametrize("source", ["networks:chain", "networks:chain.onnx", "os:getcwd"])
+def test_no_source_but_a_librarys_loads_without_trust(tmp_path, source):
+    model = networks.load("chain")
+    save_checkpoint(replace(model, card=replace(model.card, source=source)), tmp_path)
+    with trusting("networks:residual"), pytest.raises(PareflowError, match="trust=True"):
+        load_checkpoint(tmp_path)
+
+
+def test_an_image_encoder_is_refused_before_it_is_downloaded():
+    with pytest.raises(PareflowError, match="has no classifier: it gives 512 features"):
+        load_model("timm:vit_base_patch32_clip_224.openai")

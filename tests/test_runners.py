@@ -147,3 +147,22 @@ def test_onnx_runtime_flushes_denormals_while_it_runs_or_is_timed(tmp_path):
     time_interleaved([lambda: seen.add((2 * denormals).view(np.int32).max())], seconds=0.001)
     assert seen == {0}
     assert (2 * denormals).view(np.int32).all()
+
+
+def test_a_pytorch_predictor_works_in_a_fork_and_after_the_main_thread(model, files, tmp_path):
+    pack(files["torch"], model.card.preprocessing, "aaaaaa", tmp_path / "folder")
+    script = f"""
+import os, threading
+from pareflow import Predictor
+predictor = Predictor({str(tmp_path / "folder")!r}, threads=1, device="cpu", trust=True)
+def answer():
+    print(predictor.classify({str(photographs.write(tmp_path / "a.png"))!r}), flush=True)
+answer()
+if not os.fork():
+    answer()
+    os._exit(0)
+os.wait()
+threading.Thread(target=lambda: (threading.main_thread().join(), answer())).start()
+"""
+    command = [sys.executable, "-c", script]
+    assert subprocess.check_output(command, cwd=Path(__file__).parent, timeout=120) == b"a\n" * 3

@@ -19,7 +19,12 @@ def build():
     h5py.File("stem.h5").close()
     with open("calls.log", "a") as log:
         print("called", file=log)
+    if pathlib.Path("best.pt").exists():
+        torch.load("best.pt")
     print("loaded")
+
+if __name__ == "__main__":
+    print("runs/never.bin")
 """
 
 
@@ -30,6 +35,7 @@ def test_the_files_that_a_function_opens_are_found_and_remembered(tmp_path, monk
     (tmp_path / "settings.json").write_text("{}")
     (tmp_path / "runs").mkdir()
     torch.save({}, "runs/1.pt")
+    (tmp_path / "runs/never.bin").touch()
     save_file({"bias": torch.ones(1)}, "head.safetensors")
     h5py.File("stem.h5", "w").close()
     digests = Digests()
@@ -39,8 +45,9 @@ def test_the_files_that_a_function_opens_are_found_and_remembered(tmp_path, monk
 
     assert opened() == opened() == ["head.safetensors", "runs/1.pt", "settings.json", "stem.h5"]
     assert (tmp_path / "calls.log").read_text() == "called\n"
-    torch.save({}, "runs/2.pt")
-    assert "runs/2.pt" in opened()
+    for later in ("runs/2.pt", "best.pt"):
+        torch.save({}, later)
+        assert later in opened()
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,17 @@ def test_removing_a_variant_removes_only_what_its_steps_wrote(workspace, tool):
     assert (workspace / "artifacts/export/backup/model.onnx").exists()
     assert not (workspace / "artifacts/export/half/model.onnx").exists()
     assert not (workspace / "artifacts/prune/half").exists()
-    assert (workspace / ".pareflow/replaced/reports/summary.txt").read_text() == "edited"
+    (replaced,) = workspace.root.glob(".pareflow/replaced/*/reports/summary.txt")
+    assert replaced.read_text() == "edited"
+
+
+def test_a_checkout_spares_a_file_in_the_folder_of_a_removed_variant(workspace):
+    shutil.rmtree(workspace / "artifacts/export/half")
+    workspace.build("dvc")  # DVC now knows the folder as one that it put there
+    plant(workspace, ["artifacts/export/half/notes.txt"])
+    workspace.set("prune.variants", {"dense": {"ratio": 0}})
+    workspace.run("dvc", "checkout")
+    assert_untouched(workspace, ["artifacts/export/half/notes.txt"])
 
 
 @pytest.mark.parametrize("tool", TOOLS)
@@ -118,6 +128,7 @@ def test_a_dry_run_changes_nothing(workspace):
 def test_a_push_holds_no_photograph_and_not_the_machines_name(workspace, tmp_path):
     content = pushed(workspace, tmp_path / "remote")
     assert (workspace / "reports/index.html").read_bytes() in content
+    content += b"".join(f.read_bytes() for f in workspace.root.glob(".dvc/cache/files/md5/*/*"))
     for role in ("calibration", "evaluation"):
         assert (workspace / f"artifacts/data/{role}/crops.bgr").read_bytes()[:48] not in content
     assert b"data:image" not in content

@@ -21,8 +21,8 @@ def data(step: Step) -> None:
     )
     write_sets(
         step.output,
-        Pool(params.calibration, calibration, params.calibration_images),
-        Pool(params.evaluation, evaluation, params.evaluation_images),
+        Pool(params.calibration, calibration, params.calibration_images, params.copies),
+        Pool(params.evaluation, evaluation, params.evaluation_images, params.copies),
         card.preprocessing,
         ClassIndex(names, card.outputs),
         params.seed,

@@ -60,11 +60,15 @@ def commit_stages(fresh: Collection[Stage]) -> None:
     """`dvc commit --force`. It must get no stale stage, which DVC would then take as done."""
     require_no_strays(stage.output for stage in fresh)
     with _locked_repository() as repo:
-        for name in [PROBE, *(stage.name for stage in fresh)]:
+        for name in [PROBE, *(stage.name for stage in fresh if not stage.cached)]:
+            # `commit` would copy these into the cache after all, for the run cache's sake.
+            (tracked := repo.stage.get_target(name)).save(run_cache=False)
+            tracked.dump(update_pipeline=False)
+        for name in (stage.name for stage in fresh if stage.cached):
             repo.commit(name, force=True, relink=False)
         if any(stage.output == REPORTS for stage in fresh):
             repo.commit(VERIFY, force=True)
-    require_recorded(fresh)
+    close_the_record(fresh)
 
 
 def is_recorded(stages: Iterable[Stage]) -> bool:
@@ -72,9 +76,12 @@ def is_recorded(stages: Iterable[Stage]) -> bool:
         return not _unrecorded(stages, repo)
 
 
-def require_recorded(stages: Iterable[Stage]) -> None:
+def close_the_record(stages: Collection[Stage]) -> None:
     """DVC only logs a file that it fails to cache, and then writes `dvc.lock` as if it had not."""
     with _repository() as repo:
+        # Or once a variant is removed, a checkout would delete its folder with all that is in it.
+        for stage in stages:
+            repo.state.links.pop(str(stage.output), None)
         missing = _unrecorded(stages, repo)
         hidden = [str(file) for file in missing if repo.dvcignore.is_ignored_file(str(file))]
     if hidden:

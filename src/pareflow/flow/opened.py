@@ -14,36 +14,42 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import platformdirs
+
 from pareflow.flow.digests import Digests, combined
 
 # Compiled code opens these, unseen by Python. So a file counts once the call has named it.
 _OPENED_NATIVELY = (".safetensors", ".h5", ".hdf5", ".pt", ".pth", ".onnx", ".bin", ".gguf")
 _CODE = (".py", ".pyc", ".so")
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
-_HUB_CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "XDG_CACHE_HOME")
+# Libraries' downloads and settings, which differ from machine to machine.
+_IN_HOME = (".config", ".keras", ".netrc")
+_IN_CACHE = ("fontconfig", "huggingface", "matplotlib", "torch")
+_HUB_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")
 
 
 def files_opened_by(source: str, code: Mapping[str, str], digests: Digests) -> list[Path]:
     """`source` is `package.module:function`, and `code` has the hashes of what that imports."""
 
-    def state(files: Iterable[str], folders: Iterable[str]) -> str:
-        listings = {f: str(sorted(p.name for p in Path(f).glob("[!._]*"))) for f in folders}
-        return combined({source: "", **code, **listings, **{f: digests(Path(f)) for f in files}})
+    def state(found: Mapping[str, list[str]]) -> str:
+        listings = {f: str(sorted(Path(f).glob("[!._]*"))) for f in found["folders"]}
+        contents = {file: digests(Path(file)) for file in found["files"] + found["absent"]}
+        return combined({source: "", **code, **listings, **contents})
 
     known = digests.notes.get("opened")
-    if not known or known["state"] != state(known["files"], known["folders"]):
+    if not known or known["state"] != state(known):
         command = [sys.executable, "-B", "-P", "-m", __name__, source, *sys.path]
         environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
         if result.returncode:  # the `model` step will say what is wrong with it
             return []
         known = json.loads(result.stdout.splitlines()[-1])
-        digests.notes["opened"] = known | {"state": state(known["files"], known["folders"])}
+        digests.notes["opened"] = known | {"state": state(known)}
     return [Path(file) for file in known["files"]]
 
 
 def _watch(source: str) -> dict[str, list[str]]:
-    """The files read, and the folders listed: one of those may gain a newer checkpoint."""
+    """The files read, and what could change that: files that it missed, and folders listed."""
     read, written, listed = set[Any](), set[Any](), set[Any]()
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -53,8 +59,10 @@ def _watch(source: str) -> dict[str, list[str]]:
             listed.add(arguments[0] or ".")
 
     def profile(frame: FrameType, event: str, result: object) -> None:
-        if event == "return":
-            for value in (result, *frame.f_locals.values(), *frame.f_code.co_consts):
+        # A module's own constants may be meant for anything, such as its `__main__` block.
+        if event == "return" and (code := frame.f_code).co_name != "<module>":
+            used = map(frame.f_globals.get, code.co_names)
+            for value in (result, *frame.f_locals.values(), *code.co_consts, *used):
                 if type(value) is str and value.endswith(_OPENED_NATIVELY):
                     read.add(value)
 
@@ -66,11 +74,19 @@ def _watch(source: str) -> dict[str, list[str]]:
     with redirect_stdout(sys.stderr):
         getattr(import_module(module), function)()
     sys.setprofile(None)
-    files = _users_own(read) - _users_own(written)
+    files = {f for f in _users_own(read) - _users_own(written) if not f.endswith(_CODE)}
     return {
-        "files": sorted(f for f in files if Path(f).is_file() and not f.endswith(_CODE)),
+        "files": sorted(filter(os.path.isfile, files)),
+        "absent": sorted(file for file in files if _is_absent(file)),
         "folders": sorted(_users_own(listed)),
     }
+
+
+def _is_absent(name: str) -> bool:
+    """Not so for text that only ends like a file's name, such as a long message."""
+    with suppress(OSError, ValueError):
+        return "\0" not in name and not Path(name).exists()
+    return False
 
 
 def _is_import(frame: FrameType) -> bool:
@@ -80,8 +96,10 @@ def _is_import(frame: FrameType) -> bool:
 def _users_own(paths: Iterable[Any]) -> set[str]:
     """Not a library's, nor a hub's download. One in the workspace is named relative to it."""
     here, own = Path.cwd(), set()
-    others = [sys.prefix, sys.base_prefix, *_SYSTEM, *filter(None, map(os.getenv, _HUB_CACHES))]
-    others += map(str, Path.home().glob(".*"))
+    others: list[Any] = [sys.prefix, sys.base_prefix, *_SYSTEM]
+    others += filter(None, map(os.getenv, _HUB_VARIABLES))
+    others += (Path.home() / name for name in _IN_HOME)
+    others += (platformdirs.user_cache_path(name) for name in _IN_CACHE)
     for path in list(paths):
         with suppress(TypeError):  # a file descriptor
             file = Path(os.fsdecode(path)).absolute()

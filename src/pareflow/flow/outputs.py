@@ -6,6 +6,7 @@ user's in one stops first. `.dvcignore` hides such files from DVC's other comman
 
 import logging
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,10 +16,12 @@ from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests
 from pareflow.flow.graph import ARTIFACTS, REPORTS, STATE, Graph
 from pareflow.flow.receipts import RECEIPT, Receipt
+from pareflow.formats import sha256_of
 
 logger = logging.getLogger(__name__)
 
 _REPLACED = STATE / "replaced"
+_DVC_DRAFT = re.compile(r"\.[\w-]{22}\.tmp")  # left by a checkout that was killed
 
 
 def require_inputs_elsewhere(inputs: Iterable[Path], graph: Graph) -> None:
@@ -67,13 +70,14 @@ def remove_output(folder: Path, digests: Digests) -> None:
 
 def set_aside(file: Path) -> None:
     """It may be damaged, or it may hold the user's edits."""
-    (kept := _REPLACED / file).parent.mkdir(parents=True, exist_ok=True)
+    (kept := _REPLACED / sha256_of(file)[:8] / file).parent.mkdir(parents=True, exist_ok=True)
     shutil.move(file, kept)
     logger.warning("%s is damaged or edited, and will be replaced. It is now %s", file, kept)
 
 
 def _strays_in(folder: Path) -> list[Path]:
     files = [file for file in _files_in(folder) if file != folder / RECEIPT]
+    files = [file for file in files if not _DVC_DRAFT.fullmatch(file.name)]
     if receipt := Receipt.read(folder):
         return [f for f in files if f.relative_to(folder).as_posix() not in receipt.outputs]
     if not files:

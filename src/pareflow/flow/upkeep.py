@@ -7,7 +7,7 @@ from pareflow.console import console
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.cluster import measuring_host
 from pareflow.flow.digests import Digests
-from pareflow.flow.dvc_cache import evict_damaged_copies, require_recorded
+from pareflow.flow.dvc_cache import close_the_record, evict_damaged_copies
 from pareflow.flow.graph import ARTIFACTS, PROBE, VERIFY, Graph
 from pareflow.flow.outputs import remove_output
 from pareflow.flow.probe import probe, write_findings
@@ -41,7 +41,7 @@ def run_verify() -> None:
     """After a run under DVC, which restores from its cache without looking at the content."""
     with console(VERIFY):
         graph = Graph.load()
-        require_recorded(graph.stages.values())
+        close_the_record(graph.stages.values())
         if damaged := _remove_damaged(graph, Digests()):
             raise PareflowError(
                 f"DVC's cache held a damaged copy of {some_of(list(map(str, damaged)))}. It is "

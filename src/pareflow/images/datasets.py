@@ -29,6 +29,7 @@ class Pool:
     source: str
     photographs: Sequence[Photograph]
     limit: int
+    copies: Literal["similar", "identical"] = "similar"  # what counts as one
 
     @cached_property
     def folders(self) -> list[str]:
@@ -134,6 +135,7 @@ def _draw(
     """Crop one photograph at a time, up to the limit, passing over copies and those in `taken`."""
     _require_one_class_a_file(pool, labels)
     chosen: list[Photograph] = []
+    matches = Seen.similar if pool.copies == "similar" else Seen.identical
     seen, files = Seen(min(pool.limit, len(order))), set[str]()
     unreadable, withheld, copies = [], len(pool.photographs) - len(order), 0
     folder.mkdir(parents=True)
@@ -152,14 +154,14 @@ def _draw(
                 continue
             files.add(photograph.digest)
             crop, label = resize_and_crop(pixels, preprocessing), labels.get(photograph)
-            fingerprint = Fingerprint.of(pixels, crop)
-            twin = seen.identical(fingerprint)
-            if twin is not None and labels.get(chosen[twin]) != label:
-                raise _two_classes(pool, chosen[twin], photograph)
-            if taken.alike(fingerprint):
+            fingerprint = Fingerprint.of(pixels, crop, photograph.encoding())
+            for twin in (chosen[number] for number in seen.identical(fingerprint)):
+                if labels.get(twin) != label:
+                    raise _two_classes(pool, twin, photograph)
+            if matches(taken, fingerprint):
                 withheld += 1
             # Under another class a mere likeness is no copy: a small defect may be what counts.
-            elif any(labels.get(chosen[number]) == label for number in seen.alike(fingerprint)):
+            elif any(labels.get(chosen[n]) == label for n in matches(seen, fingerprint)):
                 copies += 1
             else:
                 stream.write(crop.tobytes())
@@ -169,7 +171,8 @@ def _draw(
         raise PareflowError(
             f"No photograph is left for {folder.name}: of the {len(pool.photographs)} in "
             f"{pool.source}, {len(unreadable)} are unreadable and {withheld + copies} belong to "
-            "the other set. Calibration and evaluation never share a photograph, so add more."
+            "the other set. Calibration and evaluation never share a photograph, so add more. If "
+            "they are only alike, set `data.copies: identical`."
         )
     crops = Crops(
         folder=folder,

@@ -30,6 +30,11 @@ class Photograph:
     def class_folder(self) -> str | None:
         return class_folder_of(self.name)
 
+    def encoding(self) -> str:
+        """Its format and, for a JPEG, the tables that its quality sets."""
+        with opened(self.file) as image:
+            return f"{image.format} {getattr(image, 'quantization', '')}"
+
     def read(self) -> Pixels:
         pixels = read_photograph(self.file)
         if self.window is None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pareflow.errors import PareflowError
 
+LIBRARIES = ("timm", "torchvision")
 _FRAMEWORKS = {".onnx": "onnx", ".keras": "keras", ".h5": "keras", ".pkl": "fastai"}
 
 
@@ -14,7 +15,7 @@ def framework_of(source: str) -> str | None:
 
 def names_code(source: str) -> bool:
     """Whether it is `package.module:function`, which is run to build the model."""
-    return not framework_of(source) and source.partition(":")[0] not in ("timm", "torchvision")
+    return not framework_of(source) and source.partition(":")[0] not in LIBRARIES
 
 
 def companions(file: Path) -> list[Path]:

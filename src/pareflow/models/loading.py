@@ -14,7 +14,7 @@ from pareflow.images.preprocessing import Preprocessing, states_normalisation
 from pareflow.models.card import ASSUMED_NORMALISATION, Card
 from pareflow.models.classifier import Classifier, example_input
 from pareflow.models.files import names_code
-from pareflow.models.sources import Source, open_source
+from pareflow.models.sources import Source, no_classifier, open_source
 from pareflow.models.weights import load_weights, read_weights, retrained_outputs, unwrap
 
 logger = logging.getLogger(__name__)
@@ -41,11 +41,10 @@ def load_model(
     own, changes = builder.preprocessing(module), preprocessing or {}
     chosen = (own or Preprocessing()).updated(changes)
     outputs = count_outputs(module, chosen, source)
-    if getattr(module, "num_classes", None) == 0 and outputs == _feature_width(module):
-        raise PareflowError(
-            f"{source} has no classifier: it gives {outputs} features, and no class scores. Name "
-            "a fine-tuned model, or a function that adds your own head."
-        )
+    # A timm model with its head removed gives the features that the head would take.
+    is_headless = getattr(module, "num_classes", None) == 0
+    if is_headless and getattr(module, "head_hidden_size", None) == outputs:
+        raise no_classifier(source, outputs)
     if assumed := own is None and not states_normalisation(changes):
         logger.warning("%s", ASSUMED_NORMALISATION)
     # Only the libraries' own weights are known to be ImageNet's.
@@ -54,11 +53,6 @@ def load_model(
     )
     names = imagenet_names() if is_imagenets else ()
     return Classifier(module, Card(source, chosen, outputs, names, random_weights, assumed))
-
-
-def _feature_width(module: nn.Module) -> object:
-    """What a timm model gives with its head removed."""
-    return getattr(module, "head_hidden_size", None)
 
 
 def _with_weights(builder: Source, file: Path) -> nn.Module:

@@ -12,7 +12,10 @@ from typing import Any, cast
 from torch import nn
 
 from pareflow.errors import PareflowError, did_you_mean, first_line
+from pareflow.images.imagenet import IMAGENET_CLASSES
 from pareflow.images.preprocessing import Preprocessing
+
+_WIDEST_EMBEDDING = 4096
 
 
 class Source(ABC):
@@ -50,6 +53,13 @@ class Source(ABC):
         )
 
 
+def no_classifier(source: str, features: int) -> PareflowError:
+    return PareflowError(
+        f"{source} has no classifier: it gives {features} features, and no class scores. Name a "
+        "fine-tuned model, or a function that adds your own head."
+    )
+
+
 def open_source(source: str) -> Source:
     library, _, name = source.partition(":")
     if not library or not name:
@@ -76,6 +86,12 @@ class _Timm(Source):
         return self._create(self._name, num_classes=outputs)
 
     def pretrained(self) -> nn.Module:
+        import timm
+
+        # Its classifiers have ImageNet's 1,000 classes or over 10,000. These are CLIP's encoders.
+        outputs = getattr(timm.get_pretrained_cfg(self._name), "num_classes", 0)
+        if 0 < outputs <= _WIDEST_EMBEDDING and outputs != IMAGENET_CLASSES:
+            raise no_classifier(f"timm:{self._name}", outputs)
         return _download(f"timm:{self._name}", lambda: self._create(self._name, pretrained=True))
 
 

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from pareflow.errors import PareflowError
-from pareflow.models.files import names_code
+from pareflow.models.files import LIBRARIES
 
 _named: ContextVar[str | None] = ContextVar("named", default=None)
 
@@ -22,7 +22,7 @@ def trusting(source: str) -> Iterator[None]:
 
 
 def require_trust(source: str, checkpoint: Path) -> None:
-    if source != _named.get() and names_code(source):
+    if source != _named.get() and source.partition(":")[0] not in LIBRARIES:
         raise PareflowError(
             f"Loading {checkpoint} would run {source!r}, which its model.json names. If you trust "
             "that code, say so with trust=True or --trust."

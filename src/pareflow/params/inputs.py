@@ -129,7 +129,10 @@ class DataParams(Section):
         description="A text file of class names, one a line, in the order of the outputs; or "
         "`imagenet`",
     )
-    seed: Seed = Field(0, description="Seeds the draw")
+    copies: Literal["similar", "identical"] = Field(
+        "similar", description="`identical` counts resized and recompressed copies as new"
+    )
+    seed: Seed = Field(0, description="Seeds the draw and the hold-out split")
     imagenette: ArchiveParams | None = Field(None, description="Another place to get it from")
 
     def user_files(self) -> dict[str, Path]:

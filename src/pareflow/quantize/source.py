@@ -1,20 +1,23 @@
 """The float model: what identifies it, and the simplified graph that gets quantized."""
 
 import hashlib
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from onnx import GraphProto, ModelProto, numpy_helper, version_converter
 
 from pareflow.errors import PareflowError, first_line
 from pareflow.formats import sha256_of
-from pareflow.images.preprocessing import Preprocessing
-from pareflow.models.card import Card
+from pareflow.images.preprocessing import Preprocessing, states_normalisation
+from pareflow.models.card import ASSUMED_NORMALISATION, Card
 from pareflow.models.graphs import is_quantized, read_whole_onnx, reads, rebuilt
 from pareflow.models.metadata import card_in
 from pareflow.quantize.graphs import BASIC, optimised
+
+logger = logging.getLogger(__name__)
 
 _OPSET = 13  # the first with a scale per channel
 _IR_VERSION = 7  # of that opset
@@ -31,6 +34,11 @@ class Source:
     @property
     def preprocessing(self) -> Preprocessing | None:
         return self.card.preprocessing if self.card else None
+
+    def warn_if_assumed(self, changes: Mapping[str, Any] | None) -> None:
+        assumed = self.card and self.card.assumed_normalisation
+        if assumed and not states_normalisation(changes or {}):
+            logger.warning("%s", ASSUMED_NORMALISATION)
 
     @classmethod
     def load(cls, file: Path) -> Self:

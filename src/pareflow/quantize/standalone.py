@@ -51,6 +51,7 @@ def quantize_into(
     if cache and given:
         given.require_match(source, cache)
     known = (given.preprocessing if given else None) or source.preprocessing
+    source.warn_if_assumed(preprocessing)
     chosen = preprocessing_for(model, Feed.of(source.model), known, preprocessing)
 
     # A cache of the user's own that is already in place stays theirs.

@@ -64,7 +64,7 @@ class Predictor:
         threads = threads or usable_cores()
         opening = partial(version.open, threads=threads, device=device, trust=trust)
         if version.runtime == "torch":
-            from pareflow.runtimes.pytorch import IsolatedTorchRunner
+            from pareflow.runtimes.isolated import IsolatedTorchRunner
 
             self._runner: Runner = IsolatedTorchRunner(opening)
         else:

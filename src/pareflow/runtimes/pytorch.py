@@ -3,10 +3,8 @@
 import logging
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -72,31 +70,6 @@ class TorchRunner(Runner):
 
     def close(self) -> None:
         del self._module, self._passes
-
-
-class IsolatedTorchRunner(Runner):
-    """On a thread of its own, so that its settings reach neither the caller nor its workers."""
-
-    runtime = "torch"
-
-    def __init__(self, opening: Callable[[], Runner]) -> None:
-        self._thread, callers = ThreadPoolExecutor(1), torch.get_num_threads()
-        self._inner = self._thread.submit(opening).result()
-        # A thread keeps the count that holds when it first asks. Later ones get the caller's.
-        self._thread.submit(torch.get_num_threads).result()
-        torch.set_num_threads(callers)
-        self.device, self.threads = self._inner.device, self._inner.threads
-        self.precision = self._inner.precision
-
-    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
-        return self._thread.submit(self._inner.run, inputs).result()
-
-    def prepare(self, inputs: Arrays) -> Callable[[], object]:
-        return partial(self.run, inputs)
-
-    def close(self) -> None:
-        self._inner.close()
-        self._thread.shutdown()
 
 
 class _Pass:

@@ -55,6 +55,7 @@ def quantize_onnx(
     folder: Path, onnx: Path, images: Path, changes: Mapping[str, Any] | None, options: Options
 ) -> None:
     source, threads = Source.load(onnx), usable_cores()
+    source.warn_if_assumed(changes)
     preprocessing = preprocessing_for(onnx, Feed.of(source.model), source.preprocessing, changes)
     with delivering(folder, _FILES, was_written_by_us) as draft:
         photographs = _drawn(images, draft, preprocessing, options)
