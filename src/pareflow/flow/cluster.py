@@ -118,7 +118,8 @@ def _ask(options: Mapping[str, Any], last: Node | None) -> Node:
     places = {key: f"--{key}={value}" for key, value in _places(options).items()}
     if (gpus := options.get("gpus", "auto")) == "auto":
         within = [places["partition"]] if "partition" in places else []
-        gpus = offers_a_gpu(_run("sinfo", "--noheader", "--format=%P %G", *within), bool(within))
+        listing = _run("sinfo", "--noheader", "--format=%P %G", *within)
+        gpus = int(offers_a_gpu(listing, is_chosen=bool(within)))
     # Another node would be another host, and everything would be measured again.
     name = options.get("node") or (last.name if last else None)
     logger.info(
