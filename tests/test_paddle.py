@@ -79,6 +79,11 @@ def test_both_models_run_like_onnx_runtime_and_int8_is_real_and_a_quarter_the_si
     assert sizes[1] < 0.3 * sizes[0]
 
 
+def test_neither_model_holds_a_path_of_this_machine(folder):
+    programs = [file.read_bytes() for file in (folder / "out").glob("*.pdmodel")]
+    assert [b'File "/' in program for program in programs] == [False, False]
+
+
 def test_the_time_is_taken_inside_the_worker_which_ends_with_the_runner(folder):
     with paddle_versions("v", folder / "out")[0].open(threads=1, device="cpu") as runner:
         call, process = runner.prepare([np.zeros((2, 3, 16, 16), "f")]), runner._process

@@ -1,30 +1,36 @@
-"""What the probe finds out about a model's function and a cluster."""
+"""What the pipeline knows of a model's function, of a cluster, and of its own files."""
+
+from pathlib import Path
 
 import h5py
 import pytest
 import torch
+from dvc.fs import localfs
+from dvc.ignore import DvcIgnoreFilter
 from safetensors.torch import save_file
+from workspaces import CHECKOUT
 
 from pareflow.flow.cluster import offers_a_gpu
 from pareflow.flow.digests import Digests
 from pareflow.flow.opened import files_opened_by
+from pareflow.gpu.driver import Gpu
+from pareflow.runtimes.catalogue import Version, int8_versions
+from pareflow.runtimes.paddle.record import FLOAT, INT8
+from pareflow.runtimes.tensorrt.record import Fingerprint, engine_name
 
 FUNCTION = """
-import json, pathlib, h5py, safetensors, torch
+import json, pathlib, h5py, safetensors.torch, torch
 SETTINGS = json.loads(pathlib.Path("settings.json").read_text())
 
 def build():
     torch.load(max(pathlib.Path("runs").glob("*.pt")))
-    safetensors.safe_open(pathlib.Path(__file__).with_name("head.safetensors"), "pt")
+    safetensors.torch.load_file(pathlib.Path(__file__).with_name("head.safetensors"))
     h5py.File("stem.h5").close()
     with open("calls.log", "a") as log:
         print("called", file=log)
     if pathlib.Path("best.pt").exists():
         torch.load("best.pt")
     print("loaded")
-
-if __name__ == "__main__":
-    print("runs/never.bin")
 """
 
 
@@ -35,7 +41,6 @@ def test_the_files_that_a_function_opens_are_found_and_remembered(tmp_path, monk
     (tmp_path / "settings.json").write_text("{}")
     (tmp_path / "runs").mkdir()
     torch.save({}, "runs/1.pt")
-    (tmp_path / "runs/never.bin").touch()
     save_file({"bias": torch.ones(1)}, "head.safetensors")
     h5py.File("stem.h5", "w").close()
     digests = Digests()
@@ -63,3 +68,21 @@ def test_the_files_that_a_function_opens_are_found_and_remembered(tmp_path, monk
 )
 def test_a_gpu_is_found_among_a_partitions_other_resources(listing, is_chosen, expected):
     assert offers_a_gpu(listing, is_chosen) == expected
+
+
+def test_dvc_sees_the_files_of_every_runtime_that_can_be_recommended():
+    """The pipeline's own tests cannot build an engine, nor make each runtime win."""
+    ignore = DvcIgnoreFilter(localfs, str(CHECKOUT))
+    host = Fingerprint.here(Gpu("NVIDIA L4", "8.9"), "tensorrt_rtx", "1.7.0").folder
+    engines = [Path("artifacts/engine/my variant", host, engine_name(p)) for p in ("fp16", "int8")]
+    versions = [
+        *(Version("", "tensorrt", "", engine) for engine in engines),
+        *int8_versions("", Path("artifacts/quantize/dense")),
+        Version("", "torch", "fp32", Path("artifacts/prune/dense")),
+        Version("", "paddle", "fp32", Path("artifacts/paddle/dense", FLOAT)),
+        Version("", "paddle", "int8", Path("artifacts/paddle/dense", INT8)),
+    ]
+    for file in (file for version in versions for file in version.files):
+        for place in (file, Path("reports/recommended", file.name)):
+            assert not ignore.is_ignored_file(str(CHECKOUT / place))
+            assert ignore.is_ignored_file(str(CHECKOUT / place.with_name("notes.txt")))

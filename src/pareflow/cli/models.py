@@ -54,9 +54,8 @@ def prune(
         raise PareflowError(
             f"Pruning needs a PyTorch module, and {source} is a file. Give {_SOURCES}."
         )
-    if output.resolve() == Path(source).resolve() or (
-        weights and weights.resolve() == (output / TENSORS).resolve()
-    ):
+    replaced = output.resolve(), (output / TENSORS).resolve()
+    if Path(weights or source).resolve() in replaced:
         raise PareflowError(
             f"The result would replace the model in {output}. Choose another folder."
         )

@@ -7,7 +7,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
@@ -18,8 +18,8 @@ import platformdirs
 
 from pareflow.flow.digests import Digests, combined
 
-# Compiled code opens these, unseen by Python. So a file counts once the call has named it.
-_OPENED_NATIVELY = (".safetensors", ".h5", ".hdf5", ".pt", ".pth", ".onnx", ".bin", ".gguf")
+# These hand a path to compiled code, which opens it unseen by Python's audit hook.
+_NATIVE_READERS = {"safetensors": "safe_open", "h5py.h5f": "open", "torch.jit": "load"}
 _CODE = (".py", ".pyc", ".so")
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 # Libraries' downloads and settings, which differ from machine to machine.
@@ -49,8 +49,8 @@ def files_opened_by(source: str, code: Mapping[str, str], digests: Digests) -> l
 
 
 def _watch(source: str) -> dict[str, list[str]]:
-    """The files read, and what could change that: files that it missed, and folders listed."""
-    read, written, listed = set[Any](), set[Any](), set[Any]()
+    """The files read, and what could change that: files sought in vain, and folders listed."""
+    read, written, listed, sought = (set[Any]() for _ in range(4))
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
@@ -58,35 +58,28 @@ def _watch(source: str) -> dict[str, list[str]]:
         elif event in ("os.listdir", "os.scandir") and not _is_import(sys._getframe(1)):
             listed.add(arguments[0] or ".")
 
-    def profile(frame: FrameType, event: str, result: object) -> None:
-        # A module's own constants may be meant for anything, such as its `__main__` block.
-        if event == "return" and (code := frame.f_code).co_name != "<module>":
-            used = map(frame.f_globals.get, code.co_names)
-            for value in (result, *frame.f_locals.values(), *code.co_consts, *used):
-                if type(value) is str and value.endswith(_OPENED_NATIVELY):
-                    read.add(value)
+    def noting(function: Callable[..., Any], paths: set[Any]) -> Callable[..., Any]:
+        def noted(*arguments: Any, **options: Any) -> Any:
+            paths.update((*arguments, *options.values())[:1])
+            return function(*arguments, **options)
 
-    import torch  # noqa: F401 - before the watch begins, which would slow it
+        return noted
 
-    module, _, function = source.partition(":")
+    for name, reader in _NATIVE_READERS.items():
+        with suppress(ImportError):
+            library = import_module(name)
+            setattr(library, reader, noting(getattr(library, reader), read))
+    os.stat = noting(os.stat, sought)  # as `exists` calls it
     sys.addaudithook(audit)
-    sys.setprofile(profile)
+    module, _, function = source.partition(":")
     with redirect_stdout(sys.stderr):
         getattr(import_module(module), function)()
-    sys.setprofile(None)
     files = {f for f in _users_own(read) - _users_own(written) if not f.endswith(_CODE)}
     return {
         "files": sorted(filter(os.path.isfile, files)),
-        "absent": sorted(file for file in files if _is_absent(file)),
+        "absent": sorted(f for f in files | _users_own(sought) if not os.access(f, os.F_OK)),
         "folders": sorted(_users_own(listed)),
     }
-
-
-def _is_absent(name: str) -> bool:
-    """Not so for text that only ends like a file's name, such as a long message."""
-    with suppress(OSError, ValueError):
-        return "\0" not in name and not Path(name).exists()
-    return False
 
 
 def _is_import(frame: FrameType) -> bool:
@@ -101,7 +94,7 @@ def _users_own(paths: Iterable[Any]) -> set[str]:
     others += (Path.home() / name for name in _IN_HOME)
     others += (platformdirs.user_cache_path(name) for name in _IN_CACHE)
     for path in list(paths):
-        with suppress(TypeError):  # a file descriptor
+        with suppress(TypeError):  # a file descriptor, or an open file
             file = Path(os.fsdecode(path)).absolute()
             homes = [o for o in others if file.is_relative_to(o) and not here.is_relative_to(o)]
             if not homes and "site-packages" not in file.parts:

@@ -19,19 +19,21 @@ class AmbiguousOrderError(PareflowError):
 
 def read_class_list(file: str | Path, outputs: int) -> list[str]:
     """A name per line, in the order of the model's outputs. Or `imagenet`, which is built in."""
-    try:
-        text = (
-            "\n".join(imagenet_names()) if file == "imagenet" else Path(file).read_text("utf-8-sig")
-        )
-    except UnicodeDecodeError:
-        raise PareflowError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    names = [line.strip() for line in text.splitlines() if line.strip()]
+    names = list(imagenet_names()) if file == "imagenet" else _lines_of(Path(file))
     if len(names) != outputs:
         raise PareflowError(
             f"{file} lists {len(names)} classes and the model has {outputs} outputs. Give one "
             "line per output, in order, with no heading."
         )
     return names
+
+
+def _lines_of(file: Path) -> list[str]:
+    try:
+        lines = [line.strip() for line in file.read_text(encoding="utf-8-sig").splitlines()]
+    except UnicodeDecodeError:
+        raise PareflowError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    return [line for line in lines if line]
 
 
 def short_name(names: Sequence[str], index: int) -> str:

@@ -36,6 +36,7 @@ class Worker:
 
         self._paddle.disable_static()
         onnx2paddle(onnx, folder, disable_feedback=True, enable_onnx_checker=False)
+        _drop_stack_traces(Path(folder, "inference_model/model.pdmodel"))
 
     def describe(self, program: str, parameters: str) -> dict[str, Any]:
         with self._loaded(program, parameters) as (block, feeds):
@@ -77,6 +78,7 @@ class Worker:
                 params_filename=Path(parameters).name,
                 **options,
             )
+        _drop_stack_traces(Path(folder, "model.pdmodel"))
 
     def load(self, program: str, parameters: str, threads: int, int8: list[str] | None) -> int:
         """`int8` names the operators to run in int8, or is empty for all. Returns a handle."""
@@ -116,6 +118,18 @@ class Worker:
                 params_filename=Path(parameters).name,
             )
             yield loaded.global_block(), feeds
+
+
+def _drop_stack_traces(file: Path) -> None:
+    """Paddle saves them with its operators, and they hold this machine's paths."""
+    from paddle.base.proto.framework_pb2 import ProgramDesc
+
+    program = ProgramDesc.FromString(file.read_bytes())
+    for operator in (operator for block in program.blocks for operator in block.ops):
+        for attribute in operator.attrs:
+            if attribute.name == "op_callstack":
+                del attribute.strings[:]
+    file.write_bytes(program.SerializeToString())
 
 
 def _refuse_network_and_pip(event: str, arguments: tuple[Any, ...]) -> None:
