@@ -362,3 +362,23 @@ def test_a_small_boundary_wins_where_it_costs_little_balance():
     crossing = [9] * 99
     crossing[52], crossing[70] = 2, 1
     assert balanced_ends([1] * 100, crossing, 2) == [52]
+
+
+def test_the_macs_inside_a_function_are_its_calls(tmp_path):
+    text = """
+    <ir_version: 9, opset_import: ["" : 18, "local" : 1]>
+    graph (float[2, 4] x, float[4, 4] w) => (float[2, 4] y) {
+        a = local.Twice(x, w)
+        b = Relu(a)
+        y = MatMul(b, w)
+    }
+    <domain: "local", opset_import: ["" : 18]>
+    Twice (x, w) => (y) {
+        once = MatMul(x, w)
+        twice = MatMul(once, w)
+        y = Tanh(twice)
+    }
+    """
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    graph = Graph(tmp_path / "model.onnx")
+    assert Survey(graph, samples_for(graph, None, None).values[0]).costs("macs") == [64, 0, 32]

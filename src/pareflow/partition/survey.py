@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from onnx.inliner import inline_local_functions
 
 from pareflow.models.graphs import bytes_of, macs_of, subgraphs
 from pareflow.partition.compare import bytes_in
@@ -70,7 +71,8 @@ class Survey:
         """Of each step, with the nodes that prepare its weights: in MACs, bytes or seconds."""
         graph = self._graph
         if measure == "macs":
-            return [macs_of(graph.nodes[step], self._shapes) for step in graph.steps]
+            inside = self._macs_in_functions() if graph.model.functions else Counter()
+            return [inside[s] or macs_of(graph.nodes[s], self._shapes) for s in graph.steps]
         if measure == "latency":
             seconds = _profile(graph, self._sample)
             return [seconds.get(step, 0) for step in graph.steps]
@@ -86,6 +88,20 @@ class Survey:
             held = sum(each.ByteSize() for index in nodes for each in graph.nodes[index].attribute)
             sizes.append(held + sum(uncounted.pop(n, 0) for i in nodes for n in graph.reads[i]))
         return sizes
+
+    def _macs_in_functions(self) -> Counter[int]:
+        """By step, from a copy of the model in which each call is replaced by its nodes."""
+        graph, inlined = self._graph, inline_local_functions(self._graph.model)
+        nodes = inlined.graph.node
+        made = [name for node in nodes for name in node.output if name and name not in graph.makers]
+        session = Session(graph.file, options_for(optimised=False), exposing(inlined, made))
+        shapes = self._shapes | {n: np.shape(v) for n, v in session.run(self._sample).items()}
+        macs, step = Counter[int](), -1
+        for node in reversed(nodes):  # a call's last node gives one of the call's own outputs
+            step = next((graph.makers[name] for name in node.output if name in graph.makers), step)
+            if step in graph.live:
+                macs[step] += macs_of(node, shapes)
+        return macs
 
 
 def _profile(graph: Graph, sample: Values) -> dict[int, float]:
