@@ -115,6 +115,7 @@ def test_tensorrt_builds_its_graphs_and_would_refuse_onnx_runtimes(folder, name)
     builder = tensorrt.Builder(logger)
     network, config = builder.create_network(0), builder.create_builder_config()
     parser = tensorrt.OnnxParser(network, logger)
+    assert onnx.load(folder / name).opset_import[0].version == (18 if name == INT8 else 17)
     assert parser.parse((folder / name).read_bytes()) == (name != INT8)
     if name != INT8:
         profile = builder.create_optimization_profile()

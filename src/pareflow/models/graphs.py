@@ -16,6 +16,7 @@ from pareflow.errors import PareflowError, first_line
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1}
 _PRODUCTS = {"Gemm": 1, "MatMul": 1, "MatMulInteger": 1, "QLinearMatMul": 3}
 WEIGHTED = _CONVOLUTIONS | _PRODUCTS
+QDQ = ("QuantizeLinear", "DequantizeLinear")
 _MAX_BYTES = 2**31 - 1  # of a protobuf
 
 
@@ -50,6 +51,16 @@ def read_whole_onnx(file: Path) -> ModelProto:
 def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
     weights = set(weight_names(graph))
     return [value for value in graph.input if value.name not in weights]
+
+
+def name_every_node(graph: GraphProto) -> None:
+    """With a name that no other has."""
+    taken: set[str] = set()
+    for node in graph.node:
+        node.name = node.name or node.output[0]
+        while node.name in taken:
+            node.name += "_"
+        taken.add(node.name)
 
 
 def attribute(node: NodeProto, name: str, default: Any) -> Any:
@@ -107,11 +118,13 @@ def is_quantized(graph: GraphProto) -> bool:
 
 def precision_of(graph: GraphProto) -> str:
     """The narrowest arithmetic in it."""
-    if is_quantized(graph):
-        return "int8"
+    return "int8" if is_quantized(graph) else "fp16" if has_float16(graph) else "fp32"
+
+
+def has_float16(graph: GraphProto) -> bool:
     types = {tensor.data_type for tensor in graph.initializer}
     types |= {value.type.tensor_type.elem_type for value in graph.input}
-    return "fp16" if TensorProto.FLOAT16 in types else "fp32"
+    return TensorProto.FLOAT16 in types
 
 
 def rebuilt(

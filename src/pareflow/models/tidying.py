@@ -10,8 +10,9 @@ from onnx import ModelProto
 
 from pareflow.errors import PareflowError
 from pareflow.models.metadata import MODULE_PATH, PRODUCER
+from pareflow.models.opsets import portable
 
-OPSET = 18
+OPSET = 18  # the earliest that PyTorch exports
 Shapes = Sequence[int | None] | Sequence[Sequence[int | None]]
 
 
@@ -36,4 +37,4 @@ def tidied(model: ir.Model) -> ModelProto:
             for key in node.metadata_props.keys() - {MODULE_PATH}:
                 del node.metadata_props[key]
     model.producer_name, model.producer_version = PRODUCER, None
-    return ir.to_proto(model)
+    return portable(ir.to_proto(model))

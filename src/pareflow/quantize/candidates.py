@@ -7,6 +7,7 @@ from typing import NamedTuple
 from onnx import ModelProto
 
 from pareflow.models.feed import Array
+from pareflow.models.graphs import QDQ
 from pareflow.quantize.balance import balance
 from pareflow.quantize.correction import round_and_correct
 from pareflow.quantize.feedback import measure_feedback
@@ -96,5 +97,5 @@ def fusion_of(model: ModelProto, layers: Collection[str]) -> Fusion:
     return Fusion(
         [layer for layer in layers if integers_of(layer) in read],
         len(kernels),
-        sum(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in nodes),
+        sum(node.op_type in QDQ for node in nodes),
     )

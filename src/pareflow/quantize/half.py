@@ -1,6 +1,6 @@
 """float16 inside, with the model's own input and output types."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 
 import numpy as np
@@ -9,15 +9,17 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from onnx_ir.passes.common import RemoveUnusedNodesPass, TopologicalSortPass
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from pareflow.models.graphs import reads, subgraphs
+from pareflow.models.graphs import is_quantized, reads, subgraphs
+from pareflow.models.opsets import at_least_opset
 
 # Other photographs will go beyond the largest value seen.
 _LIMIT = float(np.finfo(np.float16).max) / 4
 _SMALLEST = float(np.finfo(np.float16).smallest_normal)
+_HALF_SCALES = 19  # the first opset in which Q/DQ nodes take float16
 
 
-def to_float16(model: ModelProto, peaks: Mapping[str, float]) -> tuple[ModelProto, list[str]]:
-    """Also returns the nodes kept in float32, as something that they read or write does not fit."""
+def unfit_for_float16(model: ModelProto, peaks: Mapping[str, float]) -> list[str]:
+    """The nodes to keep in float32, as something that they read or write does not fit."""
     sizes = dict(peaks)
     for tensor in model.graph.initializer:
         if tensor.data_type == TensorProto.FLOAT:
@@ -25,18 +27,24 @@ def to_float16(model: ModelProto, peaks: Mapping[str, float]) -> tuple[ModelProt
             sizes[tensor.name] = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
     unfit = {name for name, size in sizes.items() if size > _LIMIT or 0 < size < _SMALLEST}
     # The ranges inside a subgraph are not known.
-    kept = [
+    return [
         node.name
         for node in model.graph.node
         if unfit & {*reads(node), *node.output} or any(subgraphs(node))
     ]
-    converted = ir.from_proto(
-        convert_float_to_float16(deepcopy(model), keep_io_types=True, node_block_list=kept)
+
+
+def to_float16(model: ModelProto, in_float32: Sequence[str]) -> ModelProto:
+    if is_quantized(model.graph):
+        model = at_least_opset(model, _HALF_SCALES, "int8 beside float16")
+    half: ModelProto = convert_float_to_float16(
+        deepcopy(model), keep_io_types=True, node_block_list=in_float32
     )
+    converted = ir.from_proto(half)
     _widen_captures(converted.graph)
     _drop_round_trips(converted.graph)
     ir.passes.Sequential(RemoveUnusedNodesPass(), TopologicalSortPass())(converted)
-    return ir.to_proto(converted), kept
+    return ir.to_proto(converted)
 
 
 def _widen_captures(graph: ir.Graph) -> None:

@@ -5,17 +5,19 @@ from pathlib import Path
 from typing import Literal
 
 import onnx
+from onnx.shape_inference import infer_shapes
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.formats import sha256_of
 from pareflow.images.crops import Crops
 from pareflow.models.card import INT8_ONNX
+from pareflow.models.opsets import portable
 from pareflow.models.work import macs_by_node
 from pareflow.quantize.cache import Cache
 from pareflow.quantize.calibration import histograms
 from pareflow.quantize.candidates import Fusion, Prepared, fusion_of
 from pareflow.quantize.guard import Guarded, guard
-from pareflow.quantize.half import to_float16
+from pareflow.quantize.half import to_float16, unfit_for_float16
 from pareflow.quantize.judge import Judge
 from pareflow.quantize.layers import find_layers
 from pareflow.quantize.photographs import divide
@@ -60,7 +62,7 @@ def quantize(
     def write(guarded: Guarded, name: str) -> GraphRecord:
         graph = guarded.candidates.graph(guarded.layers)
         fusion = None if name == INT8_TENSORRT else _fully_fused(graph, guarded.layers)
-        onnx.save(graph, folder / name)
+        onnx.save(graph if fusion else portable(infer_shapes(graph)), folder / name)
         record = _describe(guarded, fusion, macs, labels)
         _log(name, record, len(aside))
         return record
@@ -68,8 +70,9 @@ def quantize(
     for_onnx_runtime = write(guard(prepared, target, judge, max_loss), INT8_ONNX)
     for_tensorrt = write(guard(prepared, "tensorrt", judge, max_loss), INT8_TENSORRT)
 
-    half, in_float32 = to_float16(source.model, peaks)
-    onnx.save(half, folder / FP16_TENSORRT)
+    in_float32 = unfit_for_float16(source.model, peaks)
+    half = to_float16(source.model, in_float32)
+    onnx.save(portable(half), folder / FP16_TENSORRT)
 
     record = Quantization(
         max_loss=max_loss,

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from onnx import GraphProto, ModelProto, numpy_helper, version_converter
+from onnx import GraphProto, ModelProto, numpy_helper
 
-from pareflow.errors import PareflowError, first_line
+from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
 from pareflow.images.preprocessing import Preprocessing, states_normalisation
 from pareflow.models.card import ASSUMED_NORMALISATION, Card
-from pareflow.models.graphs import is_quantized, read_whole_onnx, reads, rebuilt
+from pareflow.models.graphs import is_quantized, name_every_node, read_whole_onnx, reads, rebuilt
 from pareflow.models.metadata import card_in
+from pareflow.models.opsets import at_least_opset
 from pareflow.quantize.graphs import BASIC, optimised
 
 logger = logging.getLogger(__name__)
@@ -67,22 +68,9 @@ def _hash(parts: Iterable[bytes]) -> str:
 
 def _simplified(model: ModelProto) -> ModelProto:
     model.ir_version = max(model.ir_version, _IR_VERSION)
-    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
-    if opset < _OPSET:
-        try:
-            model = version_converter.convert_version(model, _OPSET)
-        except (RuntimeError, version_converter.ConvertError) as error:
-            raise PareflowError(
-                f"int8 needs opset {_OPSET}, and ONNX cannot convert this model from {opset}: "
-                f"{first_line(error)}. Export it with a later opset."
-            ) from error
+    model = at_least_opset(model, _OPSET, "int8")
     simple = optimised(model, BASIC)
-    taken: set[str] = set()
-    for node in simple.graph.node:
-        node.name = node.name or node.output[0]
-        while node.name in taken:
-            node.name += "_"
-        taken.add(node.name)
+    name_every_node(simple.graph)
     del simple.opset_import[:]  # ONNX Runtime lists every domain that it knows
     simple.opset_import.extend(model.opset_import)
     return rebuilt(simple, simple.graph.node)

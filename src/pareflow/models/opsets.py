@@ -1,0 +1,104 @@
+"""Moving a graph to a later opset, or back to 17, the last that older runtimes read."""
+
+import numpy as np
+import onnx_ir as ir
+from onnx import ModelProto, defs, helper, version_converter
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from pareflow.errors import PareflowError, first_line
+from pareflow.models.rewriting import Rewrite
+
+PORTABLE_OPSET = 17
+# Choices that later opsets added to attributes that 17 has too.
+_LATER_CHOICES = {
+    "GridSample": ("mode", {"linear", "cubic"}),
+    "Pad": ("mode", {"wrap"}),
+    "Resize": ("coordinate_transformation_mode", {"half_pixel_symmetric"}),
+    "ScatterElements": ("reduction", {"max", "min"}),
+    "ScatterND": ("reduction", {"max", "min"}),
+}
+
+
+def at_least_opset(model: ModelProto, wanted: int, purpose: str) -> ModelProto:
+    opset = max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
+    if opset >= wanted:
+        return model
+    try:
+        converted = version_converter.convert_version(model, wanted)
+    except (RuntimeError, version_converter.ConvertError) as error:
+        raise PareflowError(
+            f"{purpose} needs opset {wanted}, and ONNX cannot convert this model from {opset}: "
+            f"{first_line(error)}. Export it with a later opset."
+        ) from error
+    needed = helper.find_min_ir_version_for([helper.make_opsetid("", wanted)])
+    converted.ir_version = max(converted.ir_version, needed)
+    return converted
+
+
+def portable(model: ModelProto) -> ModelProto:
+    """At opset 17 if that can hold it: TensorRT 8 misreads 18's reductions, and says nothing."""
+    state_kernel_shapes(lowered := ir.from_proto(model))
+    return model if lower_opset(lowered) else ir.to_proto(lowered)
+
+
+def state_kernel_shapes(model: ir.Model) -> None:
+    """ONNX lets the weight imply it, but TensorRT 8 does not look past a DequantizeLinear."""
+    for node in model.graph.all_nodes():
+        if node.op_type == "Conv" and (weight := node.inputs[1]) and weight.shape is not None:
+            sizes = [size for size in weight.shape[2:] if isinstance(size, int)]
+            if "kernel_shape" not in node.attributes and len(sizes) == len(weight.shape) - 2:
+                node.attributes.add(ir.AttrInt64s("kernel_shape", sizes))
+
+
+def lower_opset(model: ir.Model) -> list[ir.Node]:
+    """To 17, in place, which ONNX's converter cannot do. Returns the nodes that 17 cannot hold."""
+    if (opset := model.opset_imports.get("", 0)) <= PORTABLE_OPSET:
+        return []
+    nodes = [node for node in model.graph.all_nodes() if not node.domain]
+    stuck = [node for node in nodes if not _lower(Rewrite(node), opset)]
+    model.opset_imports[""], model.ir_version = PORTABLE_OPSET, 8
+    RemoveUnusedNodesPass()(model)
+    return stuck
+
+
+def _lower(r: Rewrite, opset: int) -> bool:
+    node, operator = r.node, r.node.op_type
+    if operator == "Gelu" and r.get("approximate", "none") == "none":
+        return _gelu(r)
+    if not defs.has(operator, PORTABLE_OPSET):
+        return False
+    old, new = (defs.get_schema(operator, version) for version in (PORTABLE_OPSET, opset))
+    for name in node.attributes.keys() - old.attributes:
+        default = new.attributes[name].default_value
+        value = default.type and ir.serde.deserialize_attribute(default).value
+        if default.type and node.attributes[name].value == value:
+            del node.attributes[name]
+    if operator == "Split":
+        _split(r)
+    elif operator.startswith("Reduce") and "axes" in old.attributes:
+        _reduce(r)
+    name, choices = _LATER_CHOICES.get(operator, ("", set()))
+    fits = node.attributes.keys() <= old.attributes.keys() and len(node.inputs) <= old.max_input
+    return fits and r.get(name, None) not in choices
+
+
+def _reduce(r: Rewrite) -> None:
+    """The axes were an attribute."""
+    if (axes := r.known(1)) is not None and axes.size:
+        r.end(r.node.op_type, r.inputs[0], axes=axes.tolist(), keepdims=r.get("keepdims", 1))
+
+
+def _split(r: Rewrite) -> None:
+    """The last part could not be shorter unless the sizes were given."""
+    count, axis, whole = r.get("num_outputs", None), r.get("axis", 0), r.inputs[0]
+    if count and whole and whole.shape is not None and isinstance(size := whole.shape[axis], int):
+        sizes = np.diff(np.arange(count) * -(-size // count), append=size)
+        r.end("Split", whole, *([r.constant(sizes)] if size % count else []), axis=axis)
+
+
+def _gelu(r: Rewrite) -> bool:
+    if not (x := r.inputs[0]) or x.dtype is None:
+        return False
+    half, one, root = (r.constant(np.array(n, x.dtype.numpy())) for n in (0.5, 1, 2**0.5))
+    r.end("Mul", r.add("Mul", x, r.add("Add", r.add("Erf", r.add("Div", x, root)), one)), half)
+    return True
