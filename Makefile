@@ -3,7 +3,10 @@ PYTHON ?= $(shell for python in python3 python3.12 python3.11; do \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: report setup gpu test test-slurm lint benchmarks docs lock
+# Once `make gpu` has chosen their builds, the lock no longer decides these.
+CHOSEN := ^(torch|torchvision|triton|onnxruntime|(cuda|nvidia|tensorrt)-[a-z0-9-]+)==
+
+.PHONY: report setup gpu test test-slurm lint benchmarks gpu-benchmarks docs lock
 
 report: setup gpu
 	$(BIN)/snakemake --cores 4 reports/
@@ -13,17 +16,14 @@ setup: .venv/installed
 .venv/installed: requirements.lock pyproject.toml
 	@test -n "$(PYTHON)" || { echo "pareflow needs Python 3.11.4+ or 3.12: make PYTHON=/path/to/python"; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock
+	$(if $(wildcard .venv/gpu-builds.json),grep -Ev '$(CHOSEN)',cat) requirements.lock > .venv/pins.txt
+	$(BIN)/pip install --quiet --no-deps --requirement .venv/pins.txt
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-# Only where there is a GPU. Without these the engine step is skipped, so a failure stops nothing.
-# TensorRT comes from NVIDIA's index; behind a mirror, tensorrt-rtx may serve, and it needs PyCUDA.
+# Only where there is a GPU. What fails here runs on the CPU or is skipped, so it stops nothing.
 gpu: setup
-	@if nvidia-smi --list-gpus >/dev/null 2>&1; then \
-		$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[gpu]" || \
-		{ $(BIN)/pip install --quiet --constraint requirements.lock pycuda; $(BIN)/pareflow doctor; }; \
-	fi
+	@if nvidia-smi --list-gpus >/dev/null 2>&1; then $(BIN)/pareflow install-gpu --once || true; fi
 
 # One thread each, or the two workers' thread pools spin against each other.
 test: setup
@@ -46,13 +46,20 @@ benchmarks: setup
 	$(BIN)/python benchmarks/up_to_date.py
 	$(BIN)/python benchmarks/latency_overhead.py
 	$(BIN)/python benchmarks/im2col.py
-	$(BIN)/python benchmarks/gpu_inference.py
 	$(BIN)/python benchmarks/splitting.py
 	$(BIN)/python benchmarks/loading_memory.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/preprocessing.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/pruning.py "$(CALIBRATION)" "$(EVALUATION)"
 	$(BIN)/python benchmarks/quantization.py "$(CALIBRATION)" "$(EVALUATION)"
 	$(BIN)/python benchmarks/paddle_algorithms.py "$(CALIBRATION)" "$(EVALUATION)"
+
+# The same, with WORK=folder, which keeps the models and engines. A missed target stops no other.
+gpu-benchmarks: setup
+	status=0; for script in engines inference distillation; do \
+		$(BIN)/python benchmarks/gpu_$$script.py "$(CALIBRATION)" "$(EVALUATION)" "$(WORK)" || status=1; \
+	done; \
+	for script in im2col gpu_training; do $(BIN)/python benchmarks/$$script.py || status=1; done; \
+	exit $$status
 
 # Needs uv. Keeps the pins that still satisfy pyproject.toml.
 lock:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import joblib
@@ -18,13 +19,13 @@ import joblib
 # The features that decide which kernels run. Other flags come and go with the kernel's version.
 _VECTOR_FLAG = re.compile(r"s?sse|avx|amx|fma|f16c|asimd|sve|i8mm|bf16")
 _LIBRARIES = (
-    *("torch", "onnxruntime", "onnxruntime-gpu", "numpy", "pycuda"),
+    *("torch", "onnxruntime", "onnxruntime-gpu", "numpy"),
     *("tensorrt", "tensorrt-cu12", "tensorrt-cu13", "tensorrt-rtx-cu12", "tensorrt-rtx-cu13"),
 )
 # A repair, such as another LD_LIBRARY_PATH, changes no version. It shows only in what loads.
-_GPU_CHECKS = {
-    "driver": "from cuda.bindings.driver import cuInit; assert not cuInit(0)[0]",
-    **{name: f"import {name}" for name in ("pycuda.driver", "tensorrt", "tensorrt_rtx")},
+_GPU_CHECKS = {  # by name, the package and the code that loads it
+    "driver": ("cuda", "from cuda.bindings.driver import cuInit; assert not cuInit(0)[0]"),
+    **{name: (name, f"import {name}") for name in ("tensorrt", "tensorrt_rtx")},
 }
 
 
@@ -54,7 +55,7 @@ def describe_host() -> Host:
     for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             libraries[library] = metadata.version(library)
-    identity, gpus = f"pareflow{_read('/etc/machine-id')}", _gpus()
+    identity, gpus = f"pareflow{_read('/etc/machine-id')}", visible_gpus()
     return Host(
         name=os.environ.get("PAREFLOW_HOST") or f"host-{_hashed(identity + platform.node())[:6]}",
         machine=_hashed(identity)[:12],  # hashed, as systemd asks: the id itself is confidential
@@ -64,12 +65,20 @@ def describe_host() -> Host:
         cores=usable_cores(),
         gpus=gpus,
         libraries=libraries,
-        broken=[name for name, code in _GPU_CHECKS.items() if gpus and _fails(code)],
+        broken=_broken() if gpus else [],
     )
 
 
 def _hashed(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _broken() -> list[str]:
+    """One process tries all that are installed. Only if that fails does each get its own."""
+    loading = {name: code for name, (package, code) in _GPU_CHECKS.items() if find_spec(package)}
+    if len(loading) < 2 or _fails("\n".join(loading.values())):
+        loading = {name: code for name, code in loading.items() if not _fails(code)}
+    return [name for name in _GPU_CHECKS if name not in loading]
 
 
 def _fails(code: str) -> bool:
@@ -81,7 +90,7 @@ def _read(system_file: str) -> str:
     return Path(system_file).read_text() if Path(system_file).exists() else ""
 
 
-def _gpus() -> list[str]:
+def visible_gpus() -> list[str]:
     """Asks the driver's tool, which is far quicker than importing a CUDA library."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if shutil.which("nvidia-smi") is None or visible in ("", "-1"):

@@ -38,8 +38,8 @@ def test_weights_that_the_function_opens_by_itself_are_watched(workspace):
 def test_a_step_skipped_for_a_broken_gpu_library_is_tried_again_after_the_repair(
     workspace, tmp_path
 ):
-    (library := tmp_path / "libraries/pycuda").mkdir(parents=True)
-    (library / "driver.py").write_text("raise ImportError('libcurand.so.10: no such file')")
+    (library := tmp_path / "libraries/tensorrt").mkdir(parents=True)
+    (library / "__init__.py").write_text("raise ImportError('libnvinfer.so.10: no such file')")
     variables = {
         "PATH": on_path(tmp_path / "bin", "nvidia-smi", "echo 'NVIDIA L4, 580.65'"),
         "PYTHONPATH": str(library.parent),
@@ -48,7 +48,7 @@ def test_a_step_skipped_for_a_broken_gpu_library_is_tried_again_after_the_repair
     command = "snakemake", "--cores", "1", "engine@dense"
     assert "engine@dense: skipped" in workspace.run(*command, **variables)
     assert not planned(workspace.run(*command, "--dry-run", **variables))
-    (library / "driver.py").write_text("")
+    (library / "__init__.py").write_text("")
     assert planned(workspace.run(*command, "--dry-run", **variables)) == {"engine@dense"}
 
 

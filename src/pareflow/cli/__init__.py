@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from pareflow.cli.engines import doctor, engine
+from pareflow.cli.engines import doctor, engine, install_gpu
 from pareflow.cli.graphs import quantize, split
 from pareflow.cli.models import export, prune
 from pareflow.cli.paddle import paddle
@@ -35,7 +35,8 @@ def init(folder: Annotated[Path, typer.Argument(file_okay=False)]) -> None:
     logger.info("In %s, edit params.yaml and run: snakemake --cores 4 reports/", folder)
 
 
-for verb in (init, prune, export, quantize, split, engine, paddle, time, compare, doctor):
+_STEPS = (prune, export, quantize, split, engine, paddle, time, compare)
+for verb in (init, *_STEPS, doctor, install_gpu):
     app.command()(verb)
 
 

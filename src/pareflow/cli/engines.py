@@ -1,4 +1,4 @@
-"""`engine` and `doctor`."""
+"""`engine`, `doctor` and `install-gpu`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from pareflow.cli.options import Shapes, parse_shapes
+from pareflow.errors import PareflowError
 from pareflow.locks import host_lock
 
 GpuIndex = Annotated[int, Option(min=0, help="The GPU's number.")]
@@ -37,13 +38,19 @@ def engine(
     ] = None,
     trtexec: Annotated[Path | None, Option(help="Build through this program.")] = None,
     device: GpuIndex = 0,
+    optimization_level: Annotated[
+        int | None,
+        Option(min=0, max=5, help="Lower builds sooner, and tries fewer kernels. By default 3."),
+    ] = None,
 ) -> None:
     """Build TensorRT engines for this host, and check them against ONNX Runtime."""
     from pareflow.engines.folders import engines_into
     from pareflow.engines.settings import MIB, Settings
 
     workspace = workspace_mib and workspace_mib * MIB
-    settings = Settings(batch, parse_shapes(shape), sparsity, workspace, trtexec, device)
+    settings = Settings(
+        batch, parse_shapes(shape), sparsity, workspace, trtexec, device, optimization_level
+    )
     with host_lock(exclusive=True):  # a build times kernels
         engines_into(output, model, dtype, cache, settings)
 
@@ -54,14 +61,29 @@ def doctor(
     ] = False,
     device: GpuIndex = 0,
 ) -> None:
-    """Say what TensorRT engines need, what of it is here, and how to get the rest."""
+    """Say which runtimes work here, on which device, and how to get the rest."""
     from pareflow.engines.doctor import examine
 
-    for part, present, detail in examine():
-        heading = f"{'ok' if present else 'missing':9}{part:14}"
+    for part, status, detail in examine():
+        heading = f"{status:9}{part:14}"
         typer.echo(heading + detail.replace("\n", "\n" + " " * len(heading)))
     if self_test:
         from pareflow.engines.self_test import self_test as run
 
         with host_lock(exclusive=True):
             run(device)
+
+
+def install_gpu(
+    once: Annotated[
+        bool, Option("--once", help="Keep what an earlier run chose, and what you installed since.")
+    ] = False,
+) -> None:
+    """Install the builds of torch, ONNX Runtime and TensorRT that suit the driver and the GPU."""
+    from pareflow.builds.install import install_builds
+
+    if failed := install_builds(once=once):
+        raise PareflowError(
+            f"These cannot use the GPU: {', '.join(failed)}. pareflow runs without that. To try "
+            "again, run `pareflow install-gpu`."
+        )

@@ -1,25 +1,28 @@
-"""`pareflow doctor`: what engines need, what of it is here, and how to get the rest."""
+"""`pareflow doctor`: what the runtimes need, what of it is here, and how to get the rest."""
 
 import os
 import re
 import shutil
 import subprocess
 from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from pareflow.builds.checks import check
 from pareflow.engines.trtexec import Trtexec
-from pareflow.errors import PareflowError, UnavailableError
-from pareflow.gpu.device import pycuda
+from pareflow.errors import PareflowError, UnavailableError, first_line
 from pareflow.gpu.driver import cuda_version, find_gpu, list_gpus
 from pareflow.runtimes.tensorrt.flavour import choose_flavour
 
 _TOOLKIT, _TRTEXEC = "/usr/local/cuda/bin", "/usr/src/tensorrt/bin"  # NVIDIA's usual places
+_OPTIONAL = ("OpenVINO", "trtexec", "PyCUDA", "CUDA toolkit")
 
 
 class Finding(NamedTuple):
     part: str
-    present: bool
+    status: Literal["ok", "missing", "optional"]  # the last is absent too, and nothing needs it
     detail: str  # what it is, or how to get it
 
 
@@ -27,18 +30,22 @@ def examine() -> list[Finding]:
     checks: dict[str, Callable[[], str]] = {
         "Driver": _driver,
         "GPU": _gpus,
-        "CUDA toolkit": _toolkit,
+        "PyTorch": partial(_runtime, "torch", "`prune` and `export` need the `torch` extra."),
+        "ONNX Runtime": partial(_runtime, "onnxruntime", "Run `pip install onnxruntime`."),
+        "OpenVINO": partial(_runtime, "openvino", "Nothing in pareflow needs it."),
         "TensorRT": _tensorrt,
-        "PyCUDA": _pycuda,
         "trtexec": _trtexec,
+        "PyCUDA": _pycuda,
+        "CUDA toolkit": _toolkit,
         "Libraries": _libraries,  # last, as it lists those that the others loaded
     }
     findings = []
-    for part, check in checks.items():
+    for part, describe in checks.items():
         try:
-            findings.append(Finding(part, True, check()))
+            findings.append(Finding(part, "ok", describe()))
         except PareflowError as error:
-            findings.append(Finding(part, False, str(error)))
+            optional = part in _OPTIONAL or (part == "PyTorch" and not find_spec("torch"))
+            findings.append(Finding(part, "optional" if optional else "missing", str(error)))
     return findings
 
 
@@ -62,11 +69,17 @@ def _gpus() -> str:
     return "; ".join(f"{i}: {gpu.name}, compute capability {gpu.capability}" for i, gpu in gpus)
 
 
+def _runtime(module: str, advice: str) -> str:
+    if not find_spec(module):
+        raise PareflowError(f"It is not installed. {advice}")
+    return check(module, gpu=find_gpu(0) is not None)
+
+
 def _toolkit() -> str:
     if not (nvcc := shutil.which("nvcc")):
         hidden = shutil.which("nvcc", path=_TOOLKIT)
         fix = f"Add {_TOOLKIT} to PATH." if hidden else "See developer.nvidia.com/cuda-downloads."
-        raise PareflowError(f"There is no nvcc on PATH; PyCUDA needs it to install. {fix}")
+        raise PareflowError(f"There is no nvcc on PATH; only installing PyCUDA needs it. {fix}")
     said = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
     return f"{match[1] if (match := re.search(r'release ([0-9.]+)', said)) else '?'}, at {nvcc}"
 
@@ -79,12 +92,19 @@ def _tensorrt() -> str:
 
 
 def _pycuda() -> str:
-    return f"built for CUDA {'.'.join(map(str, pycuda().get_version()[:2]))}"
+    try:
+        from pycuda import driver
+    except ImportError as error:
+        raise PareflowError(
+            f"It cannot be imported ({first_line(error)}). Only a program that passes PyCUDA's "
+            "objects needs it: install the `pycuda` extra."
+        ) from None
+    return f"built for CUDA {'.'.join(map(str, driver.get_version()[:2]))}"
 
 
 def _trtexec() -> str:
     if not (found := shutil.which("trtexec") or shutil.which("trtexec", path=_TRTEXEC)):
-        raise PareflowError("Optional. It is in NVIDIA's archives of TensorRT, and not in pip's.")
+        raise PareflowError("It is in NVIDIA's archives of TensorRT, and not in pip's.")
     return f"{Trtexec.at(Path(found))}, at {found}"
 
 

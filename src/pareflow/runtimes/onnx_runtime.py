@@ -1,40 +1,66 @@
 """ONNX Runtime."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
 from functools import partial
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
+from onnx.parser import parse_model
 
 from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError
 from pareflow.models.graphs import precision_of, read_onnx
 from pareflow.models.sessions import CPU, load_session, run_session, session_options
+from pareflow.runtimes.devices import choose_device
 from pareflow.runtimes.runner import Arrays, Device, Runner
 
 _CUDA = "CUDAExecutionProvider"
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
+# A kernel of cuDNN's, and one of ONNX Runtime's own.
+_TRIAL = """
+<ir_version: 8, opset_import: ["": 17]>
+trial (float[1, 1, 3, 3] x) => (float[1, 1, 1, 1] y) { product = Conv(x, x) y = Neg(product) }
+"""
+
+
+def onnxruntime_device(device: Device) -> str:
+    return choose_device(device, "ONNX Runtime", _try_gpu)
+
+
+def _try_gpu() -> str | None:
+    """A session starts even on a GPU that this build has no kernels for."""
+    if _CUDA not in onnxruntime.get_available_providers():
+        return "this build of it has no CUDA provider"
+    try:
+        with redirect_stdout(StringIO()):  # it prints advice of its own
+            onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
+            session = load_session(parse_model(_TRIAL), session_options(1), "a trial", [_CUDA, CPU])
+        if _CUDA not in session.get_providers():  # it drops a provider that fails to start
+            return "its CUDA provider does not start, for want of a driver, CUDA or cuDNN to match"
+        session.disable_fallback()
+        run_session(session, {"x": np.ones((1, 1, 3, 3), np.float32)}, "a trial")
+    except PareflowError as error:
+        return str(error).partition(": ")[2].rstrip(".")
+    return None
 
 
 class OnnxRuntimeRunner(Runner):
     runtime = "onnxruntime"
 
     def __init__(self, file: Path, *, threads: int, device: Device = "auto") -> None:
-        use_cuda = device != "cpu" and _CUDA in onnxruntime.get_available_providers()
-        if use_cuda:
-            onnxruntime.preload_dlls()  # finds the CUDA libraries that came with torch
-        providers = [_CUDA, CPU] if use_cuda else [CPU]
+        providers = [_CUDA, CPU] if onnxruntime_device(device) == "cuda" else [CPU]
         self._session = load_session(file, session_options(threads), file, providers)
         self._session.disable_fallback()  # or a CUDA error would rerun on the CPU, unannounced
         # Asked of the session, which drops a provider that fails to start.
         self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
         if device == "cuda" and self.device != "cuda":
             raise PareflowError(
-                "ONNX Runtime cannot use a GPU here. Install onnxruntime-gpu in place of "
-                "onnxruntime, or choose the device `auto`."
+                f"ONNX Runtime cannot load {file} on the GPU. Choose the device `auto` or `cpu`."
             )
         self.threads, self._file, self.precision = threads, file, _precision(file)
         self._bound: list[object] = []  # a binding does not keep its inputs' memory alive

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pareflow.errors import PareflowError, first_line
+from pareflow.errors import first_line
 from pareflow.models.checkpoint import load_checkpoint
+from pareflow.runtimes.devices import choose_device
 from pareflow.runtimes.runner import Arrays, Device, Runner
 
 logger = logging.getLogger(__name__)
@@ -23,9 +24,19 @@ _WARM_UPS = 3  # TorchScript and cuDNN choose their kernels in these, which a ca
 
 
 def torch_device(device: Device) -> str:
-    if device == "cuda" and not torch.cuda.is_available():
-        raise PareflowError("PyTorch finds no GPU here. Choose the device `auto` or `cpu`.")
-    return "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+    return choose_device(device, "PyTorch", _try_gpu)
+
+
+def _try_gpu() -> str | None:
+    """`torch.cuda.is_available` is true even of a GPU that this build has no kernels for."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they say the same, at length
+            ones = torch.ones(1, 1, 3, 3, device="cuda")
+            torch.nn.functional.conv2d(ones, ones).item()  # cuDNN has kernels of its own
+    # The assertion is that of a build without CUDA.
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+        return first_line(error).partition(". ")[0]
+    return None
 
 
 def precisions_on(device: Device) -> list[str]:

@@ -1,0 +1,95 @@
+"""Whether an installed library works here. Each is tried in a process that it may crash."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module, metadata
+
+from pareflow.errors import PareflowError, first_line
+
+
+def check(module: str, *, gpu: bool) -> str:
+    """Its version and where it runs, or else an error that says why not."""
+    command = [sys.executable, "-P", "-m", __name__, module, "gpu" if gpu else "cpu"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode not in (0, 1) or not result.stdout.strip():
+        raise PareflowError(f"Loading {module} ends the process, with status {result.returncode}.")
+    said = result.stdout.strip().splitlines()[-1]
+    if result.returncode:
+        raise PareflowError(said)
+    return said
+
+
+def _torch(gpu: bool) -> str:
+    import torch
+
+    from pareflow.runtimes.pytorch import torch_device
+
+    torch_device("cuda" if gpu else "cpu")
+    return f"{torch.__version__}, {_where(gpu)}"
+
+
+def _onnxruntime(gpu: bool) -> str:
+    import onnxruntime
+
+    from pareflow.runtimes.onnx_runtime import onnxruntime_device
+
+    onnxruntime_device("cuda" if gpu else "cpu")
+    return f"{onnxruntime.__version__}, {_where(gpu)}"
+
+
+def _where(gpu: bool) -> str:
+    return "and a kernel ran on the GPU" if gpu else "on the CPU"
+
+
+def _bindings(gpu: bool) -> str:
+    from pareflow.gpu.driver import cuda_version
+
+    version = metadata.version("cuda-bindings")
+    if gpu and int(version.partition(".")[0]) > float(cuda_version()):
+        raise PareflowError(f"cuda-bindings {version} is newer than the driver.")
+    return version
+
+
+def _tensorrt(name: str, gpu: bool) -> str:
+    from pareflow.gpu.driver import cuda_version, list_gpus
+    from pareflow.runtimes.tensorrt.flavour import open_flavour
+
+    flavour = open_flavour(name)
+    for each in list_gpus() if gpu else ():
+        flavour.require_support(each, cuda_version())
+    return flavour.version
+
+
+def _openvino(gpu: bool) -> str:
+    # Its converter reports each import to Intel, and OpenVINO does without one that is missing.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    openvino = import_module("openvino")
+    devices = ", ".join(openvino.Core().available_devices) or "no device"
+    return f"{openvino.__version__.partition('-')[0]}, on {devices}"
+
+
+_CHECKS: dict[str, Callable[[bool], str]] = {
+    "torch": _torch,
+    "onnxruntime": _onnxruntime,
+    "cuda.bindings": _bindings,
+    "tensorrt": partial(_tensorrt, "tensorrt"),
+    "tensorrt_rtx": partial(_tensorrt, "tensorrt_rtx"),
+    "openvino": _openvino,
+}
+
+
+def _main(module: str, device: str) -> int:
+    try:
+        said, status = _CHECKS[module](device == "gpu"), 0
+    except PareflowError as error:
+        said, status = f"{first_line(error)}.", 1
+    except Exception as error:  # a broken library may raise anything
+        said, status = f"{module} cannot be loaded: {first_line(error)}.", 1
+    sys.stdout.write(f"\n{said}\n")  # on the last line, whatever the library printed
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(_main(*sys.argv[1:]))
