@@ -1,12 +1,16 @@
 """What an engine accepts, batches of any size, and trtexec's flags and files. None needs a GPU."""
 
+import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 
+from pareflow.engines.networks import Network
 from pareflow.engines.settings import Settings
+from pareflow.engines.toolchain import Toolchain
 from pareflow.engines.trtexec import Trtexec, read_benchmark, version_in
 from pareflow.errors import PareflowError
 from pareflow.runtimes.tensorrt.signature import Input, Profile, Signature, profiles_for
@@ -53,6 +57,20 @@ def test_shapes_and_types_are_checked(given_, message):
         SIGNATURE.batch_of(SIGNATURE.arranged(given_))
 
 
+def on_gpu(shape, strides=None):
+    interface = {"shape": shape, "typestr": "<f4", "data": (1000, False), "strides": strides}
+    return SimpleNamespace(__cuda_array_interface__=interface)
+
+
+def test_rows_of_an_array_on_the_gpu_are_found_by_address():
+    array, gain = SIGNATURE.arranged([on_gpu((5, 3), (12, 4)), GAIN])
+    assert SIGNATURE.batch_of([array, gain]) == 5
+    assert (array[2:4].shape, array[2:4].addresses) == ((2, 3), [1024])
+    assert array[np.array([4, 0, 4])].addresses == [1048, 1000, 1048]
+    with pytest.raises(PareflowError, match="must be contiguous"):
+        SIGNATURE.arranged([on_gpu((5, 3), (4, 20)), GAIN])
+
+
 def test_inputs_may_be_named_in_any_order():
     assert SIGNATURE.batch_of(SIGNATURE.arranged({"gain": GAIN, "x:0": np.ones((5, 3), "f")})) == 5
 
@@ -64,8 +82,10 @@ def test_inputs_may_be_named_in_any_order():
 def test_trtexec_gets_the_flags_of_its_version(banner, version):
     assert version_in(f"&&&& RUNNING TensorRT.trtexec {banner}", Path()) == version
     trtexec, options = Trtexec(Path(), version), Settings(use_sparsity=True, workspace_size=2**30)
-    build = trtexec.build_flags(Path("a b;.onnx"), Path("e"), SIGNATURE, options, Path("t"))
-    assert {"--onnx=a b;.onnx", "--sparsity=enable", "--memPoolSize=workspace:1024"} <= {*build}
+    build = trtexec.build_flags(
+        Network(Path("/a b;.onnx")), Path("e"), SIGNATURE, options, Path("t")
+    )
+    assert {"--onnx=/a b;.onnx", "--sparsity=enable", "--memPoolSize=workspace:1024"} <= {*build}
     shapes = ["--minShapes='x:0':2x3", "--optShapes='x:0':8x3", "--maxShapes='x:0':8x3"]
     assert build[-4:] == ["--profile=1", *shapes]
     timing = trtexec.benchmark_flags(Path("e"), SIGNATURE, profile=1, device=0)
@@ -75,9 +95,20 @@ def test_trtexec_gets_the_flags_of_its_version(banner, version):
     assert ("--includeDataTransfers" in timing) != is_10
 
 
+def test_trtexec_8_gets_precisions_as_flags_and_one_profile():
+    trtexec = Trtexec(Path(), version_in("[TensorRT v8502]", Path()))
+    signature = Toolchain(None, trtexec=trtexec).fitted(SIGNATURE)
+    assert (str(trtexec), signature.profiles) == ("8.5.2", [(1, 8)])
+    network = Network(Path("m.onnx"), ("fp16",), ("wide",))
+    flags = trtexec.build_flags(network, Path("e"), signature, Settings(), Path("t"))
+    assert {"--fp16", "--layerPrecisions=wide:fp32", "--minShapes='x:0':1x3"} <= {*flags}
+    flags += trtexec.benchmark_flags(Path("e"), signature, profile=0, device=0)
+    assert not re.search("stronglyTyped|rofile|skipInference", " ".join(flags))
+
+
 def test_an_older_trtexec_or_another_program_is_refused():
-    with pytest.raises(PareflowError, match="10 or later"):
-        version_in("[TensorRT v8601]", Path("trtexec"))
+    with pytest.raises(PareflowError, match=r"8\.5 or later"):
+        version_in("[TensorRT v8401]", Path("trtexec"))
     with pytest.raises(PareflowError, match="does not name a TensorRT version"):
         Trtexec.at(Path("true"))
 

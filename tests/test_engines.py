@@ -6,12 +6,13 @@ import signal
 import time
 from dataclasses import replace
 
+import engine_cases
 import networks
 import numpy as np
 import onnx
 import photographs
 import pytest
-from onnx_models import Builder, resnet, run
+from onnx_models import Builder, error, resnet, run
 from typer.testing import CliRunner
 
 from pareflow import Calibration, InferenceTRT, onnx2trt
@@ -20,6 +21,7 @@ from pareflow.engines import builder, toolchain
 from pareflow.engines.check import Reference
 from pareflow.engines.folders import engines_of_variant
 from pareflow.engines.inputs import made_up_inputs, signature_of
+from pareflow.engines.networks import Network
 from pareflow.engines.self_test import small_network
 from pareflow.engines.settings import Settings
 from pareflow.engines.toolchain import Toolchain
@@ -45,6 +47,10 @@ def pareflow(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
 
 
+def integers_in(model):
+    return {t.name: t.raw_data for t in model.graph.initializer if t.data_type == t.INT8}
+
+
 @pytest.fixture(scope="module")
 def quantized(tmp_path_factory):
     """A folder that `pareflow quantize` wrote, with the float model and the photographs."""
@@ -61,9 +67,9 @@ def built_from(monkeypatch):
     """The graphs that reach TensorRT, which still builds them."""
     graphs = []
 
-    def watched(graph, *others):
-        graphs.append(onnx.load(graph))
-        return builder.build_plan(graph, *others)
+    def watched(network, *others):
+        graphs.append(onnx.load(network.file))
+        return builder.build_plan(network, *others)
 
     monkeypatch.setattr(toolchain, "build_plan", watched)
     return graphs
@@ -101,10 +107,38 @@ def test_the_cache_alone_is_enough_and_the_guarded_graph_is_used_if_it_is_there(
         assert EngineRecord.load(tmp_path / "e").accuracy_unchecked == unchecked
         assert ("no photograph has checked it" in caplog.text) == unchecked
     plain, guarded = built_from
-    assert guarded == onnx.load(quantized / "model.int8.tensorrt.onnx") != plain
+    stored = onnx.load(quantized / "model.int8.tensorrt.onnx")
+    assert integers_in(guarded) == integers_in(stored) != integers_in(plain)
     images = next(Crops.load(quantized / "crops").batches(4))
     expected = run(quantized / "model.onnx", images)[0]
     assert 0 < np.abs(run(plain, images, simulated=True)[0] - expected).max() < 0.1 * expected.max()
+
+
+def test_what_an_int8_engine_leaves_in_float_is_float16(quantized, tmp_path, built_from):
+    onnx2trt(file := quantized / "model.int8.tensorrt.onnx", tmp_path / "e", "int8")
+    graph = onnx.shape_inference.infer_shapes(built_from[0]).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+    layers = [node for node in graph.node if node.op_type in ("Conv", "Relu", "GlobalAveragePool")]
+    assert {types[node.output[0]] for node in layers} == {onnx.TensorProto.FLOAT16}
+    images = next(Crops.load(quantized / "crops").batches(4))
+    assert error(*(run(each, images, simulated=True)[0] for each in (*built_from, file))) < 0.02
+
+
+@pytest.mark.parametrize("case", engine_cases.REWRITTEN)
+def test_rewritten_graphs_build_and_compute_the_same(tmp_path, built_from, case):
+    signature = onnx2trt(file := case(tmp_path / "m.onnx"), tmp_path / "e", "fp16").signature
+    (images,) = made_up_inputs(signature, 2, None, {})
+    assert error(run(built_from[0], images)[0], run(file, images)[0]) < 0.01
+
+
+def test_quantize_statics_defaults_get_a_message(quantized, tmp_path):
+    from onnxruntime.quantization import CalibrationDataReader, quantize_static
+
+    feeds = ({"pixels": batch} for batch in Crops.load(quantized / "crops").batches(8))
+    reader = type("Reader", (CalibrationDataReader,), {"get_next": lambda _: next(feeds, None)})
+    quantize_static(quantized / "model.onnx", tmp_path / "theirs.onnx", reader())
+    with pytest.raises(PareflowError, match=r"as for ONNX Runtime.*or the float model"):
+        onnx2trt(tmp_path / "theirs.onnx", tmp_path / "e", "int8")
 
 
 def test_a_model_that_plain_int8_would_ruin_is_refused(tmp_path):
@@ -151,9 +185,9 @@ def test_the_parsers_errors_name_the_node(tmp_path, operator, attributes, reason
     b = Builder()
     file = b.save(tmp_path / "m.onnx", b.op(operator, b.images, name="odd", **attributes))
     (engine := tmp_path / "model.engine").write_text("earlier")
-    with pytest.raises(PareflowError, match=reason) as error:
+    with pytest.raises(PareflowError, match=reason) as raised:
         onnx2trt(file, engine, "fp32")
-    assert "driver" not in str(error.value)
+    assert "driver" not in str(raised.value)
     assert (engine.read_text(), len(list(tmp_path.iterdir()))) == ("earlier", 2)
 
 
@@ -164,6 +198,7 @@ def test_the_parsers_errors_name_the_node(tmp_path, operator, attributes, reason
         ("model.onnx", "fp8", {}, "Choose from: fp32, fp16, int8"),
         ("model.onnx", "fp16", {"workspace_size": 4}, "is in bytes"),
         ("model.onnx", "fp16", {"trtexec_path": "/no/such"}, "is not a program"),
+        ("model.onnx", "fp16", {"optimization_level": 6}, "is from 0 to 5"),
         ("model.onnx", "fp16", {"device": "cuda"}, "Give an index"),
         ("model.int8.onnx", "int8", {}, "Give model.int8.tensorrt.onnx"),
         ("model.int8.tensorrt.onnx", "fp16", {}, "is in int8"),
@@ -189,15 +224,22 @@ def test_a_foreign_engine_is_refused_with_both_sides_and_a_command_that_works(
 ):
     out = tmp_path / "my engines"
     pareflow(
-        "engine", quantized / "model.onnx", "--cache", quantized / "calibration.cache", "-o", out
+        "engine",
+        quantized / "model.onnx",
+        "--cache",
+        quantized / "calibration.cache",
+        "-o",
+        out,
+        "--optimization-level=0",
     )
     (engine,) = out.glob("no-gpu_linux-*_tensorrt-rtx-1.*/model.int8.engine")
     record = EngineRecord.load(engine)
     replace(record, fingerprint=replace(record.fingerprint, **{field: "7.7"})).save(engine)
-    with pytest.raises(PareflowError, match="is for another host") as error:
+    with pytest.raises(PareflowError, match="is for another host") as raised:
         InferenceTRT(out)
-    _, theirs, ours, command = str(error.value).splitlines()
+    _, theirs, ours, command = str(raised.value).splitlines()
     assert ("7.7" in theirs, ours) == (field != "capability", f"  This host:  {record.fingerprint}")
+    assert "--optimization-level=0" in command
     pareflow(*shlex.split(command.partition("pareflow ")[2]))
     assert EngineRecord.load(engine).fingerprint == record.fingerprint
     with pytest.raises(UnavailableError, match="no NVIDIA GPU"):
@@ -235,9 +277,9 @@ def test_a_gpu_that_rtx_does_not_support_is_a_skip_that_names_the_package():
     assert (
         rtx.architecture(Gpu("NVIDIA GeForce RTX 4090", "8.9")) == tensorrt.ComputeCapability.SM89
     )
-    with pytest.raises(UnavailableError, match=r"H100.*`pip install tensorrt`"):
+    with pytest.raises(UnavailableError, match=r"H100.*the full TensorRT.*install-gpu"):
         rtx.require_support(Gpu("NVIDIA H100", "9.0"), "13.0")
-    with pytest.raises(UnavailableError, match=r"tensorrt<10\.5"):
+    with pytest.raises(UnavailableError, match=r"10\.4 or earlier"):
         rtx.require_support(Gpu("Tesla V100", "7.0"), "12.4")
     with pytest.raises(UnavailableError, match=r"driver is for CUDA 12\.4"):
         rtx.require_support(Gpu("NVIDIA L4", "8.9"), "12.4")
@@ -247,10 +289,10 @@ def test_a_build_can_aim_at_one_gpu(quantized, tmp_path):
     file, rtx = quantized / "model.onnx", open_flavour("tensorrt_rtx")
     signature = signature_of(onnx.load(file).graph, [1], {})
     turing = Gpu("NVIDIA GeForce RTX 2080", "7.5")  # which RTX builds for only if it is asked to
-    half = quantized / "model.fp16.tensorrt.onnx"
+    half = Network(quantized / "model.fp16.tensorrt.onnx")
     assert builder.build_plan(half, signature, Settings(), rtx, turing, tmp_path)[1:4] == b"trt"
     with pytest.raises(PareflowError, match=r"(?i)turing"):  # it has no float32 kernels for it
-        builder.build_plan(file, signature, Settings(), rtx, turing, tmp_path)
+        builder.build_plan(Network(file), signature, Settings(), rtx, turing, tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # RTX has the calls, and no use for them
@@ -320,6 +362,9 @@ def test_the_check_passes_rounding_and_fails_wrong_answers(quantized, precision,
     (right,) = run(rounded, inputs[0] * 1.001, simulated=True)
     trial = reference.judge(4, inputs, [right])
     assert 0 < trial.error < trial.allowed / 3
+    if precision == "fp16":
+        with pytest.raises(PareflowError, match=r"by 5\.\d%, where 3\.\d% is allowed"):
+            reference.judge(4, inputs, [1.05 * right])
     for wrong in (0 * right, np.nan * right, right[::-1], right[:2], run(rounded, stale[0])[0]):
         with pytest.raises(PareflowError, match="differs from ONNX Runtime"):
             reference.judge(4, inputs, [wrong])

@@ -1,4 +1,4 @@
-"""Building through TensorRT's Python API: one strongly typed path for 10, 11 and RTX."""
+"""Building through TensorRT's Python API."""
 
 import logging
 import os
@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pareflow.engines import tensorrt8
+from pareflow.engines.networks import Network
 from pareflow.engines.settings import Settings
 from pareflow.errors import PareflowError
 from pareflow.gpu.driver import Gpu
@@ -21,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def build_plan(
-    graph: Path,
+    network: Network,
     signature: Signature,
     settings: Settings,
     flavour: Flavour,
@@ -29,18 +31,24 @@ def build_plan(
     timing_cache: Path,
 ) -> bytes:
     """Call it while the GPU's context is current. Only RTX builds without one."""
-    api, require = flavour.api, flavour.require
+    api, require, is_8 = flavour.api, flavour.require, flavour.is_8
     with flavour.raising("start"):
         builder = api.Builder(flavour.logger)
-    typed = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-    network = require(builder.create_network(typed), "make a network")
-    parser = api.OnnxParser(network, flavour.logger)  # holds the weights until the build ends
-    if not parser.parse_from_file(str(graph)):
-        raise PareflowError(_parse_errors(parser, flavour))
+    kind = getattr(
+        api.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH" if is_8 else "STRONGLY_TYPED"
+    )
+    definition = require(builder.create_network(1 << int(kind)), "make a network")
+    parser = api.OnnxParser(definition, flavour.logger)  # holds the weights until the build ends
+    if not parser.parse_from_file(str(network.file)):
+        raise PareflowError(_parse_errors(parser, flavour, network))
 
     config = require(builder.create_builder_config(), "make a configuration")
+    if is_8:
+        tensorrt8.configure(config, definition, network, api)
     if settings.workspace_size:
         config.set_memory_pool_limit(api.MemoryPoolType.WORKSPACE, settings.workspace_size)
+    if settings.optimization_level is not None:
+        config.builder_optimization_level = settings.optimization_level
     if settings.use_sparsity:
         config.set_flag(api.BuilderFlag.SPARSE_WEIGHTS)
     if flavour.name == RTX and gpu:  # its default leaves out Turing, and compiles for all others
@@ -56,8 +64,11 @@ def build_plan(
     # RTX times no kernel, so it has nothing to keep.
     with kept_timings(config, flavour, None if flavour.name == RTX else timing_cache):
         with _interruptible() as interrupted:
-            config.progress_monitor = _monitor(api, interrupted)
-            plan = builder.build_serialized_network(network, config)
+            if is_8:
+                logger.info("building with TensorRT %s, which may take minutes", flavour.version)
+            else:
+                config.progress_monitor = _monitor(api, interrupted)
+            plan = builder.build_serialized_network(definition, config)
         return bytes(require(plan, "build the engine"))
 
 
@@ -78,10 +89,13 @@ def kept_timings(config: Any, flavour: Flavour, file: Path | None) -> Iterator[N
     draft.replace(file)
 
 
-def _parse_errors(parser: Any, flavour: Flavour) -> str:
+def _parse_errors(parser: Any, flavour: Flavour, network: Network) -> str:
     lines, logged = [], flavour.complaints()
     for error in map(parser.get_error, range(parser.num_errors)):
-        operator, name = error.node_operator(), error.node_name() or f"number {error.node()}"
+        if flavour.is_8:
+            name, operator = tensorrt8.failed_node(error, network)
+        else:
+            name, operator = error.node_name() or f"number {error.node()}", error.node_operator()
         if operator and not parser.supports_operator(operator):
             reason = "TensorRT does not have this operator"
         else:  # most are C++ assertions that end in their explanation

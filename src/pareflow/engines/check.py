@@ -14,8 +14,8 @@ from pareflow.runtimes.tensorrt.record import Trial
 from pareflow.runtimes.tensorrt.signature import Signature
 
 # Errors are by root mean square, as a share of the output. Rounding to float16, or to TF32 as
-# fp32 may, moves a MobileNet's probabilities by up to 5%. A wrong engine is off by far more.
-_ROUNDING = {"fp32": 0.08, "fp16": 0.1, "int8": 0.1}
+# fp32 may, moves a MobileNet's scores by up to 1.6%, and its probabilities by up to 4%.
+_ROUNDING, _ROUNDING_OF_PROBABILITIES = 0.03, 0.08
 _NUDGE = 1e-3  # about one step of float16 and TF32
 _MOST = 0.5
 
@@ -26,7 +26,7 @@ class Reference:
         self._graph, self._signature, self._precision = graph, signature, precision
 
     def judge(self, batch: int, inputs: Arrays, outputs: Arrays) -> Trial:
-        """Each output is allowed its precision's rounding, and its own sensitivity to rounding.
+        """Each output is allowed float16's rounding, and its own sensitivity to rounding.
 
         In int8, the least difference moves some values to the next step, and that spreads. How far
         is seen by nudging the inputs.
@@ -35,7 +35,9 @@ class Reference:
         trials = []
         names = self._signature.outputs
         for name, wanted, near, got in zip(names, expected, nudged, outputs, strict=True):
-            allowed = float(np.fmin(_ROUNDING[self._precision] + 3 * distance(wanted, near), _MOST))
+            bounded = ((wanted >= 0) & (wanted <= 1)).all()
+            rounding = _ROUNDING_OF_PROBABILITIES if bounded else _ROUNDING
+            allowed = float(np.fmin(rounding + 3 * distance(wanted, near), _MOST))
             if not (error := distance(wanted, got)) <= allowed:
                 raise PareflowError(
                     f"At batch {batch}, the {self._precision} engine's '{name}' differs from ONNX "

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pareflow.engines.graphs import Calib, Typed, typed_graph
+from pareflow.engines.graphs import BuildGraph, Calib, build_graph
 from pareflow.engines.inputs import signature_of
 from pareflow.engines.settings import Settings, precision_named
 from pareflow.engines.toolchain import Toolchain
@@ -21,7 +21,6 @@ from pareflow.gpu.device import index_of
 from pareflow.host import usable_cores
 from pareflow.models.delivery import drafting
 from pareflow.models.graphs import read_onnx
-from pareflow.models.metadata import card_in
 from pareflow.runtimes.tensorrt.record import EngineRecord, Origin, record_of
 
 logger = logging.getLogger(__name__)
@@ -39,12 +38,13 @@ def onnx2trt(
     batch_sizes: Sequence[int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     device: Any = 0,
+    optimization_level: int | None = None,
 ) -> EngineRecord:
     """Build an engine for this host, check it, and write it with its record beside it.
 
     `dtype` is `fp32`, `fp16` or `int8`, or that type in NumPy, torch or TensorRT. `calib` is a
     `Calibration` or a cache file. `workspace_size` is in bytes. Each of `batch_sizes` gets kernels
-    chosen for it.
+    chosen for it. An `optimization_level` below TensorRT's 3 tries fewer, and builds sooner.
     """
     precision = precision_named(dtype)
     settings = Settings(
@@ -54,6 +54,7 @@ def onnx2trt(
         workspace_size=None if workspace_size is None else int(workspace_size),
         trtexec=None if trtexec_path is None else Path(trtexec_path),
         device=index_of(device),
+        optimization_level=optimization_level,
     )
     onnx, engine = Path(onnx_path), Path(engine_path)
     return build_engine(onnx, engine, precision, calib, settings, Toolchain.find(settings))
@@ -72,10 +73,10 @@ def build_engine(
     if engine.is_dir() or engine.suffix.lower() == ".onnx" or engine.resolve() == onnx.resolve():
         raise PareflowError(f"{engine} is not a name for an engine. Use one such as model.engine.")
     model = read_onnx(onnx)
-    signature = signature_of(model.graph, settings.batch_sizes, settings.shapes)
+    signature = toolchain.fitted(signature_of(model.graph, settings.batch_sizes, settings.shapes))
     with drafting(engine.parent) as scratch:
-        graph = typed_graph(onnx, model, signature, precision, calib, scratch, usable_cores())
-        toolchain.build(graph.file, draft := scratch / "draft.engine", signature, settings)
+        graph = build_graph(onnx, model, signature, precision, calib, scratch, usable_cores())
+        toolchain.build(graph, draft := scratch / "draft.engine", signature, settings)
         record = EngineRecord(
             fingerprint=toolchain.fingerprint,
             precision=precision,
@@ -84,14 +85,14 @@ def build_engine(
             cache=Origin.of(graph.cache) if graph.cache else None,
             use_sparsity=settings.use_sparsity,
             workspace_size=settings.workspace_size,
-            rebuild=rebuild or _command(onnx, engine, precision, graph, settings, toolchain),
+            rebuild=rebuild or _command(onnx, engine, graph, settings, toolchain),
             size_bytes=draft.stat().st_size,
             sha256=sha256_of(draft),
             trials=[],
         )
         if toolchain.gpu:
             record.save(draft)
-            trials = Trials(record, graph, card_in(model, onnx), settings.device)
+            trials = Trials(record, graph, settings.device)
             passed = (
                 trials.by_trtexec(draft, toolchain.trtexec)
                 if toolchain.trtexec
@@ -113,10 +114,10 @@ def _whole(sizes: Sequence[int]) -> list[int]:
 
 
 def _command(
-    onnx: Path, engine: Path, precision: str, graph: Typed, settings: Settings, toolchain: Toolchain
+    onnx: Path, engine: Path, graph: BuildGraph, settings: Settings, toolchain: Toolchain
 ) -> str:
     by_host = engine.parent.name == toolchain.fingerprint.folder
-    options = [f"--dtype={precision}", *([f"--cache={graph.cache}"] if graph.cache else [])]
+    options = [f"--dtype={graph.precision}", *([f"--cache={graph.cache}"] if graph.cache else [])]
     output = engine.parent.parent if by_host else engine
     return shlex.join(
         ["pareflow", "engine", str(onnx), *options, *settings.options(), "-o", str(output)]

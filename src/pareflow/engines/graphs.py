@@ -1,7 +1,8 @@
-"""The graph to build from. A strongly typed network takes its precision from the ONNX file."""
+"""The graph to build an engine from: what is in int8, and what may be in float16."""
 
 import logging
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,20 +10,30 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, TensorProto, numpy_helper
+from onnx.external_data_helper import uses_external_data
 
 from pareflow.engines.check import distance
 from pareflow.engines.inputs import made_up_inputs
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
+from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.delivery import write_onnx
-from pareflow.models.graphs import precision_of, rebuilt
+from pareflow.models.graphs import (
+    QDQ,
+    has_float16,
+    name_every_node,
+    precision_of,
+    read_whole_onnx,
+    rebuilt,
+)
+from pareflow.models.metadata import card_in
 from pareflow.models.sessions import open_session, run_session
 from pareflow.quantize.cache import Cache
 from pareflow.quantize.calibration import Calibration
 from pareflow.quantize.candidates import Prepared, plainly_rounded
 from pareflow.quantize.guard import guard
-from pareflow.quantize.half import to_float16
+from pareflow.quantize.half import unfit_for_float16
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.judge import Judge
 from pareflow.quantize.photographs import Inputs
@@ -40,15 +51,18 @@ _PICTURES = 8
 
 
 @dataclass(frozen=True)
-class Typed:
-    file: Path
-    reference: Path  # what ONNX Runtime runs for the check
-    cache: Path | None = None
+class BuildGraph:
+    file: Path  # which ONNX Runtime runs for the check
+    precision: str
+    # The nodes that must not become float16, as all others will. None leaves every type as it is.
+    in_float32: Sequence[str] | None
+    preprocessing: Preprocessing | None
     ranges: Mapping[str, Range] = field(default_factory=dict)
+    cache: Path | None = None
     unchecked: bool = False  # rounded to int8 here, with no photograph to show what that loses
 
 
-def typed_graph(
+def build_graph(
     file: Path,
     model: ModelProto,
     signature: Signature,
@@ -56,64 +70,96 @@ def typed_graph(
     calib: Calib | None,
     scratch: Path,
     threads: int,
-) -> Typed:
+) -> BuildGraph:
     """`model` is `file` as read. A graph that has to be made is written in `scratch`."""
-    if (own := precision_of(model.graph)) == precision:
-        _require_symmetric(model, file)
-        return Typed(file, file)
-    if own != "fp32":
+    own, card = precision_of(model.graph), card_in(model, file)
+    preprocessing = card.preprocessing if card else None
+    if own == "int8":
+        _require_tensorrts_int8(model, file)
+    if own not in (precision, "fp32"):
         raise PareflowError(f"{file} is in {own}. Build it as {own}, or give the float32 model.")
-    if precision == "int8" and calib is None:
+    if precision == "fp32" or has_float16(model.graph):
+        return BuildGraph(file, precision, None, preprocessing)
+    if own != precision == "int8" and calib is None:
         raise PareflowError(
             "int8 needs a calibration: give a cache file (--cache) or a Calibration. "
             "`pareflow quantize` makes the cache."
         )
-    source, cache, cache_file = Source.load(file), None, None
-    if isinstance(calib, Calibration):
-        cache = calib.calibrate(file)
-        cache_file = (
-            calib.cache_file if Cache.read(calib.cache_file).ranges == cache.ranges else None
-        )
-    elif calib is not None:
-        cache = Cache.read(cache_file := Path(calib))
-        cache.require_match(source, cache_file)
-    ranges, made = cache.ranges if cache else {}, scratch / f"model.{precision}.onnx"
-    preprocessing = (cache.preprocessing if cache else None) or source.preprocessing
+
+    source = None if own == "int8" else Source.load(file)
+    cache, cache_file = _calibrated(source, calib) if source and calib else (None, None)
+    ranges = cache.ranges if cache else {}
+    preprocessing = (cache.preprocessing if cache else None) or preprocessing
     names, batch = [each.name for each in signature.inputs], signature.profiles[0].low
     examples = [
         dict(zip(names, made_up_inputs(signature, batch, preprocessing, ranges, seed), strict=True))
         for seed in range(_PICTURES)
     ]
-    if precision == "fp16":
-        known = cache and cache.origin and cache.origin.peaks
-        half, _ = to_float16(source.model, known or _peaks(source.model, examples, threads))
-        return Typed(write_onnx(half, made), file, cache_file, ranges)
-
-    if cache_file and (guarded := _guarded_graph_beside(cache_file, source)):
+    unchecked = False
+    if source is None:
+        name_every_node((chosen := read_whole_onnx(file)).graph)
+    elif precision == "fp16":
+        chosen = source.model
+    elif cache_file and (guarded := _guarded_graph_beside(cache_file, source)):
         logger.info("using %s, which was made from that cache", guarded)
-        return Typed(guarded, guarded, cache_file, ranges)
-    if isinstance(calib, Calibration) and len(calib.files) > 1:
-        write_onnx(_guarded(source, ranges, *calib.divided(source), threads), made)
-        return Typed(made, made, cache_file, ranges)
-    write_onnx(_from_the_cache_alone(source, ranges, examples, threads), made)
-    return Typed(made, made, cache_file, ranges, unchecked=True)
+        chosen = read_whole_onnx(guarded)
+    elif isinstance(calib, Calibration) and len(calib.files) > 1:
+        chosen = _guarded(source, ranges, *calib.divided(source), threads)
+    else:
+        chosen, unchecked = _from_the_cache_alone(source, ranges, examples, threads), True
+
+    # An int8 graph rescales some tensors and adds others, so the cache's peaks are not enough.
+    peaks = cache.origin.peaks if cache and cache.origin else {}
+    if precision == "int8" or not peaks:
+        peaks = _peaks(chosen, examples, threads, at_least=peaks)
+    in_float32, made = unfit_for_float16(chosen, peaks), scratch / f"model.{precision}.onnx"
+    write_onnx(chosen, made)
+    return BuildGraph(made, precision, in_float32, preprocessing, ranges, cache_file, unchecked)
 
 
-def _require_symmetric(model: ModelProto, file: Path) -> None:
-    """TensorRT's own complaint does not say what to do."""
-    unsigned = {t.name for t in model.graph.initializer if t.data_type == TensorProto.UINT8}
-    quantizers = (node for node in model.graph.node if node.op_type == "QuantizeLinear")
-    if any(unsigned.intersection(node.input[2:]) for node in quantizers):
-        raise PareflowError(
-            f"{file} is quantized to uint8, as for ONNX Runtime, and TensorRT takes only symmetric "
-            f"int8. Give {INT8_TENSORRT}, or the float model and its calibration cache."
-        )
+def _calibrated(source: Source, calib: Calib) -> tuple[Cache, Path | None]:
+    """The ranges, and the file that holds them, if one does."""
+    if isinstance(calib, Calibration):
+        cache = calib.calibrate(source.file)
+        is_stored = Cache.read(calib.cache_file).ranges == cache.ranges
+        return cache, calib.cache_file if is_stored else None
+    cache = Cache.read(file := Path(calib))
+    cache.require_match(source, file)
+    return cache, file
 
 
-def _peaks(model: ModelProto, examples: Sequence[Feeds], threads: int) -> dict[str, float]:
+def _require_tensorrts_int8(model: ModelProto, file: Path) -> None:
+    """TensorRT's own complaints do not say what to do."""
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type not in QDQ:
+            if re.search("Integer|QLinear|Quantize|^QGemm", node.op_type) and node.domain != "trt":
+                raise _quantized_for_another(file, f"the operator {node.op_type}")
+            continue
+        values, _, zero = (constants.get(name) for name in [*node.input, ""][:3])
+        types = {tensor.data_type for tensor in (values, zero) if tensor}
+        if TensorProto.UINT8 in types:
+            raise _quantized_for_another(file, "uint8 values")
+        if TensorProto.INT32 in types:
+            raise _quantized_for_another(file, "int32 biases")
+        if zero and not uses_external_data(zero) and numpy_helper.to_array(zero).any():
+            raise _quantized_for_another(file, "zero points other than 0")
+
+
+def _quantized_for_another(file: Path, trait: str) -> PareflowError:
+    return PareflowError(
+        f"{file} is quantized as for ONNX Runtime, with {trait}, and TensorRT takes only symmetric "
+        f"int8 with float biases. Give {INT8_TENSORRT}, or the float model and its calibration "
+        "cache."
+    )
+
+
+def _peaks(
+    model: ModelProto, examples: Sequence[Feeds], threads: int, at_least: Mapping[str, float]
+) -> dict[str, float]:
     names = [*examples[0], *(name for node in model.graph.node for name in node.output if name)]
-    session = open_session(rebuilt(model, model.graph.node, outputs=names), threads)
-    peaks = dict[str, float]()
+    session = open_session(rebuilt(model, model.graph.node, outputs=names), threads, simulated=True)
+    peaks = dict(at_least)
     for feeds in examples:
         for name, values in zip(names, run_session(session, feeds), strict=True):
             if getattr(values, "dtype", None) == np.float32:

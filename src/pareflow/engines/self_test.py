@@ -45,7 +45,7 @@ def small_network() -> ModelProto:
 
 def self_test(device: int) -> None:
     """Raises at the first failure, or where engines cannot run."""
-    settings = Settings(batch_sizes=[1, 4], device=device)
+    settings = Settings(batch_sizes=[1, 4], device=device, optimization_level=0)
     toolchain = Toolchain.that_runs(settings)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

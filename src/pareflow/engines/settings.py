@@ -31,12 +31,17 @@ class Settings:
     workspace_size: int | None = None  # in bytes
     trtexec: Path | None = None
     device: int = 0
+    optimization_level: int | None = None  # None is TensorRT's default, 3
 
     def __post_init__(self) -> None:
         if not all(1 <= size <= 4096 for size in self.batch_sizes or ()):
             raise PareflowError(f"Batch sizes are from 1 to 4,096, not {self.batch_sizes}.")
         if not all(size >= 1 for shape in self.shapes.values() for size in shape):
             raise PareflowError(f"Every size must be at least 1, unlike in {self.shapes}.")
+        if self.optimization_level not in (None, *range(6)):
+            raise PareflowError(
+                f"The optimization level is from 0 to 5, not {self.optimization_level!r}."
+            )
         if self.workspace_size is not None and self.workspace_size < MIB:
             raise PareflowError(
                 f"workspace_size is in bytes, and {self.workspace_size} is too few. 1 GiB is 2**30."
@@ -49,4 +54,6 @@ class Settings:
         options += ["--sparsity"] if self.use_sparsity else []
         options += [f"--workspace-mib={self.workspace_size // MIB}"] if self.workspace_size else []
         options += [f"--device={self.device}"] if self.device else []
+        if self.optimization_level is not None:
+            options.append(f"--optimization-level={self.optimization_level}")
         return options + ([f"--trtexec={self.trtexec}"] if self.trtexec else [])

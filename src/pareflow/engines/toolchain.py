@@ -7,11 +7,14 @@ from typing import Self
 
 import platformdirs
 
+from pareflow.engines import tensorrt8
 from pareflow.engines.builder import build_plan
+from pareflow.engines.graphs import BuildGraph
+from pareflow.engines.networks import strongly_typed
 from pareflow.engines.settings import Settings
 from pareflow.engines.trtexec import Trtexec
 from pareflow.errors import PareflowError
-from pareflow.gpu.device import Device, pycuda
+from pareflow.gpu.device import Context
 from pareflow.gpu.driver import Gpu, cuda_version, find_gpu, require_gpu
 from pareflow.runtimes.tensorrt.flavour import (
     FULL,
@@ -47,7 +50,6 @@ class Toolchain:
         """One whose engines `InferenceTRT` can load here."""
         gpu, flavour = require_gpu(settings.device), choose_flavour()
         flavour.require_support(gpu, cuda_version())
-        pycuda()
         if not settings.trtexec:
             return cls(gpu, flavour)
         built = cls(gpu, trtexec=Trtexec.at(settings.trtexec))
@@ -64,16 +66,30 @@ class Toolchain:
             return Fingerprint.here(self.gpu, self.flavour.name, self.flavour.version)
         return Fingerprint.here(self.gpu, FULL, str(self.trtexec))
 
-    def build(self, graph: Path, engine: Path, signature: Signature, settings: Settings) -> None:
-        timings = self._timing_cache()
-        if self.trtexec:
-            self.trtexec.build(graph, engine, signature, settings, timings)
-        elif self.flavour:
-            with Device(settings.device) if self.gpu else nullcontext():
-                plan = build_plan(graph, signature, settings, self.flavour, self.gpu, timings)
-            engine.write_bytes(plan)
+    def fitted(self, signature: Signature) -> Signature:
+        """With the profiles that this toolchain can build."""
+        one_only = self.trtexec and self.trtexec.is_8
+        return tensorrt8.in_one_profile(signature) if one_only else signature
 
-    def _timing_cache(self) -> Path:
+    def build(
+        self, graph: BuildGraph, engine: Path, signature: Signature, settings: Settings
+    ) -> None:
+        """Its other files go beside `engine`."""
+        tool, parsed = self.trtexec or self.flavour, engine.with_suffix(".onnx")
+        assert tool is not None
+        if tool.is_8:
+            settings = tensorrt8.known_settings(settings, tool.numbers)
+            network = tensorrt8.weakly_typed(graph, parsed, tool.numbers)
+        else:
+            network = strongly_typed(graph, parsed)
+        if isinstance(tool, Trtexec):
+            tool.build(network, engine, signature, settings, self.timing_cache())
+            return
+        with Context.of_gpu(settings.device) if self.gpu else nullcontext():
+            plan = build_plan(network, signature, settings, tool, self.gpu, self.timing_cache())
+        engine.write_bytes(plan)
+
+    def timing_cache(self) -> Path:
         """Outside any workspace: every model gains from it, and it is of no use on another host."""
         folder = platformdirs.user_cache_path("pareflow") / "tensorrt"
         folder.mkdir(parents=True, exist_ok=True)

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from pareflow.engines.check import Reference
-from pareflow.engines.graphs import Typed
+from pareflow.engines.graphs import BuildGraph
 from pareflow.engines.inputs import made_up_inputs
 from pareflow.engines.trtexec import Trtexec
 from pareflow.host import usable_cores
-from pareflow.models.card import Card
 from pareflow.runtimes.runner import Arrays
 from pareflow.runtimes.tensorrt.inference import InferenceTRT
 from pareflow.runtimes.tensorrt.record import EngineRecord, Trial
@@ -19,12 +18,9 @@ from pareflow.runtimes.tensorrt.record import EngineRecord, Trial
 class Trials:
     """Each way raises if the engine is wrong."""
 
-    def __init__(self, record: EngineRecord, graph: Typed, card: Card | None, device: int) -> None:
-        self._signature, self._ranges, self._device = record.signature, graph.ranges, device
-        self._preprocessing = card.preprocessing if card else None
-        self._reference = Reference(
-            graph.reference, record.signature, record.precision, usable_cores()
-        )
+    def __init__(self, record: EngineRecord, graph: BuildGraph, device: int) -> None:
+        self._signature, self._graph, self._device = record.signature, graph, device
+        self._reference = Reference(graph.file, record.signature, record.precision, usable_cores())
 
     def in_python(self, engine: Path) -> list[Trial]:
         trials = []
@@ -54,4 +50,5 @@ class Trials:
         return trials
 
     def _inputs(self, batch: int, seed: int = 0) -> Arrays:
-        return made_up_inputs(self._signature, batch, self._preprocessing, self._ranges, seed)
+        graph = self._graph
+        return made_up_inputs(self._signature, batch, graph.preprocessing, graph.ranges, seed)

@@ -13,9 +13,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.engines import tensorrt8
+from pareflow.engines.networks import Network
 from pareflow.engines.settings import MIB, Settings
 from pareflow.errors import PareflowError, first_line, some_of
 from pareflow.runtimes.runner import Arrays
+from pareflow.runtimes.tensorrt.flavour import OLDEST, STRONGLY_TYPED
 from pareflow.runtimes.tensorrt.signature import Signature
 
 logger = logging.getLogger(__name__)
@@ -30,7 +33,7 @@ class Benchmark(NamedTuple):
 @dataclass(frozen=True)
 class Trtexec:
     program: Path
-    version: tuple[int, int, int]
+    numbers: tuple[int, int, int]  # of its version
 
     @classmethod
     def at(cls, path: Path) -> Self:
@@ -41,11 +44,20 @@ class Trtexec:
         program = Path(found).absolute()
         return cls(program, version_in(_run(program, ["--help"], Path.cwd()), program))
 
+    @property
+    def is_8(self) -> bool:
+        return self.numbers < STRONGLY_TYPED
+
     def build(
-        self, graph: Path, engine: Path, signature: Signature, settings: Settings, timings: Path
+        self,
+        network: Network,
+        engine: Path,
+        signature: Signature,
+        settings: Settings,
+        timings: Path,
     ) -> None:
         logger.info("building with trtexec %s, which may take minutes", self)
-        flags = self.build_flags(graph.absolute(), engine.absolute(), signature, settings, timings)
+        flags = self.build_flags(network, engine.absolute(), signature, settings, timings)
         _run(self.program, flags, engine.parent)
         if not engine.exists():
             raise PareflowError(f"{self.program} ended well, but saved no engine.")
@@ -55,23 +67,34 @@ class Trtexec:
     ) -> Benchmark:
         """At the profile's largest batch size. Its files go beside the engine."""
         for index, array in enumerate(inputs):
-            array.tofile(engine.with_name(f"{index}.bin"))
+            (tensorrt8.narrowed(array) if self.is_8 else array).tofile(
+                engine.with_name(f"{index}.bin")
+            )
         _run(self.program, self.benchmark_flags(engine, signature, profile, device), engine.parent)
         return read_benchmark(engine.parent)
 
     def build_flags(
-        self, graph: Path, engine: Path, signature: Signature, settings: Settings, timings: Path
+        self,
+        network: Network,
+        engine: Path,
+        signature: Signature,
+        settings: Settings,
+        timings: Path,
     ) -> list[str]:
-        flags = [f"--onnx={graph}", f"--saveEngine={engine}", f"--timingCacheFile={timings}"]
-        flags += ["--skipInference", f"--device={settings.device}"]
-        if self.version < (11,):  # 11 has no other kind of network
-            flags.append("--stronglyTyped")
+        flags = [f"--onnx={network.file.absolute()}", f"--saveEngine={engine}"]
+        flags += [f"--timingCacheFile={timings}", f"--device={settings.device}"]
+        if self.is_8:
+            flags += tensorrt8.trtexec_flags(network)
+        else:  # 11 has no other kind of network
+            flags += ["--skipInference", *(["--stronglyTyped"] if self.numbers < (11,) else [])]
+        if settings.optimization_level is not None:
+            flags.append(f"--builderOptimizationLevel={settings.optimization_level}")
         if settings.use_sparsity:
             flags.append("--sparsity=enable")
         if settings.workspace_size:  # with no unit, which 10.0 would apply twice
             flags.append(f"--memPoolSize=workspace:{settings.workspace_size // MIB}")
         for index, (low, high) in enumerate(signature.profiles if signature.dynamic else []):
-            flags.append(f"--profile={index}")
+            flags += [] if self.is_8 else [f"--profile={index}"]
             sizes = {"min": low, "opt": high, "max": high}
             flags += [f"--{kind}Shapes={_shapes(signature, n)}" for kind, n in sizes.items()]
         return flags
@@ -85,22 +108,23 @@ class Trtexec:
         flags += ["--exportOutput=outputs.json", "--exportTimes=times.json", f"--device={device}"]
         if signature.dynamic:
             shapes = _shapes(signature, signature.profiles[profile].high)
-            flags += [f"--useProfile={profile}", f"--shapes={shapes}"]
+            flags += [f"--shapes={shapes}", *([] if self.is_8 else [f"--useProfile={profile}"])]
         # 11 turned these defaults round.
-        old = self.version < (11,)
+        old = self.numbers < (11,)
         return flags + (["--useCudaGraph", "--useSpinWait"] if old else ["--includeDataTransfers"])
 
     def __str__(self) -> str:
-        return ".".join(map(str, self.version))
+        return ".".join(map(str, self.numbers))
 
 
 def version_in(banner: str, program: Path) -> tuple[int, int, int]:
-    """From `[TensorRT v101601]`. Before 10 the number had other digits, and is under 100,000."""
+    """From `[TensorRT v101601]`, or before 10, with one digit for the minor, `[TensorRT v8601]`."""
     if not (match := re.search(r"\[TensorRT v(\d+)\]", banner)):
         raise PareflowError(f"{program} does not name a TensorRT version, as trtexec does.")
-    if (number := int(match[1])) < 100_000:
-        raise PareflowError(f"{program} is version {number}. It must be TensorRT's, 10 or later.")
-    return number // 10_000, number // 100 % 100, number % 100
+    major, rest = divmod(number := int(match[1]), 10_000 if number >= 100_000 else 1000)
+    if (version := (major, *divmod(rest, 100))) < OLDEST:
+        raise PareflowError(f"{program} is version {number}. It must be TensorRT's, 8.5 or later.")
+    return version
 
 
 def read_benchmark(folder: Path) -> Benchmark:
@@ -141,7 +165,9 @@ def _run(program: Path, flags: Sequence[str], folder: Path) -> str:
         errors="replace",
     )
     if result.returncode:
-        errors = re.findall(r"\[E\] (?:\[TRT\] )?(.*\S)", result.stdout)
+        # The parser puts its reason on a line of its own, after a dump of the node.
+        errors = re.findall(r"(?:^\[\d\] |\[E\] (?:\[TRT\] )?)(.*\S)", result.stdout, re.M)
+        errors = [each for each in errors if not re.search(r"\d: (---|input:|ERROR:)", each)]
         said = errors or result.stdout.strip().splitlines()[-1:] or ["it gives no reason"]
         raise PareflowError(f"{program} failed with status {result.returncode}: {some_of(said, 5)}")
     return result.stdout

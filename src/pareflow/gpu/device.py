@@ -1,97 +1,51 @@
-"""One GPU's context, a stream of our own in it, and pinned buffers. On PyCUDA."""
+"""Naming a GPU, and making its context current."""
 
-import math
-import weakref
-from collections.abc import Sequence
+import sys
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
-from pareflow.errors import PareflowError, UnavailableError, first_line
-from pareflow.gpu.driver import require_gpu
-
-_NON_BLOCKING = 1  # so that others' work on the default stream neither waits nor spoils a capture
-
-
-def pycuda() -> Any:
-    try:
-        from pycuda import driver
-    except ImportError as error:
-        raise UnavailableError(
-            f"PyCUDA cannot be imported ({first_line(error)}). With nvcc on PATH, run "
-            "`pip install pycuda`."
-        ) from error
-    return driver
+from pareflow.errors import PareflowError
+from pareflow.gpu.driver import checked, driver, require_gpu
 
 
 def index_of(device: Any) -> int:
     """`device` is an index or a `pycuda.driver.Device`."""
     if isinstance(device, int | np.integer):
         return int(device)
-    if type(device).__name__ != "Device" or not isinstance(device, pycuda().Device):
+    pycuda = sys.modules.get("pycuda.driver")  # whoever has such a device has imported it
+    if not (pycuda and isinstance(device, pycuda.Device)):
         raise PareflowError(f"The device is {device!r}. Give an index or a pycuda.driver.Device.")
-    return [pycuda().Device(index) for index in range(pycuda().Device.count())].index(device)
+    return [pycuda.Device(index) for index in range(pycuda.Device.count())].index(device)
 
 
 @cache
 def _primary_context(index: int) -> Any:
-    """The context that CUDA's runtime, and so TensorRT and PyTorch, use too.
-
-    It is kept until the process ends, as the runtime keeps it: PyCUDA's `detach` would leave a
-    released context current. Its destructor takes it for an ordinary one, so `detach` comes first.
-    """
-    pycuda().init()
-    context = pycuda().Device(index).retain_primary_context()
-    weakref.finalize(_primary_context, context.detach)  # at exit, after every later finalizer
-    return context
+    """The one that CUDA's runtime, and so TensorRT and PyTorch, use too. It is never released."""
+    require_gpu(index)
+    device = checked(driver().cuDeviceGet(index), f"find GPU {index}")
+    return checked(driver().cuDevicePrimaryCtxRetain(device), f"use GPU {index}")
 
 
-class Device:
-    """Its context is current inside `with device:`, in any thread, and only there."""
+class Context:
+    """Current inside `with context:`, in any thread. After that, the caller's own is again."""
 
-    def __init__(self, index: int) -> None:
-        require_gpu(index)
-        self._error = pycuda().Error
-        try:
-            self._context = _primary_context(index)
-        except self._error as error:
-            raise PareflowError(f"GPU {index} cannot be used: {first_line(error)}.") from error
-        with self:
-            self.stream = pycuda().Stream(_NON_BLOCKING)
+    def __init__(self, handle: Any) -> None:
+        self._handle, self._api = handle, driver()
+
+    @classmethod
+    def of_gpu(cls, index: int) -> Self:
+        return cls(_primary_context(index))
 
     def __enter__(self) -> Self:
-        self._context.push()
+        checked(self._api.cuCtxPushCurrent(self._handle), "enter a context")
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._context.pop()
-        if isinstance(error, self._error):
-            raise PareflowError(f"CUDA failed: {first_line(error)}.") from error
-
-    def close(self) -> None:
-        with self:
-            del self.stream
+    def __exit__(self, *exception: object) -> None:
+        self._api.cuCtxPopCurrent()
 
 
-class Buffer:
-    """Memory on the GPU and its pinned twin, for `shape` or anything smaller.
-
-    Make it and free it while its device is current.
-    """
-
-    def __init__(self, shape: Sequence[int], dtype: DTypeLike) -> None:
-        self._pinned = pycuda().pagelocked_empty(max(math.prod(shape), 1), np.dtype(dtype))
-        self._memory = pycuda().mem_alloc(self._pinned.nbytes)
-        self.address = int(self._memory)
-        self.resize(shape)
-
-    def resize(self, shape: Sequence[int]) -> None:
-        if math.prod(shape) > len(self._pinned):
-            raise PareflowError(f"{list(shape)} does not fit a buffer of {len(self._pinned)}.")
-        self.host: NDArray[Any] = self._pinned[: math.prod(shape)].reshape(shape)
-
-    def free(self) -> None:
-        self._memory.free()
-        del self.host, self._pinned
+def synchronize() -> None:
+    """Wait for every stream of the current context."""
+    checked(driver().cuCtxSynchronize(), "finish its work")

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver says about the GPUs. Asking needs neither PyCUDA nor a CUDA toolkit."""
+"""What NVIDIA's driver says about the GPUs. Asking needs no CUDA toolkit."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -29,10 +29,9 @@ def driver() -> Any:
 
 def checked(result: tuple[Any, ...], doing: str) -> Any:
     """The value of a call to cuda-bindings, which returns a status in front of it."""
-    status, *values = result
-    if status:
-        raise PareflowError(f"CUDA could not {doing}: {status.name}.")
-    return values[0] if values else None
+    if result[0]:
+        raise PareflowError(f"CUDA could not {doing}: {result[0].name}.")
+    return result[-1]
 
 
 def cuda_version() -> str:

@@ -1,10 +1,11 @@
-"""Every TensorRT call that running an engine makes. Use these while the device is current."""
+"""Every TensorRT call that running an engine makes. Use these while its context is current."""
 
 from typing import Any
 
 from pareflow.errors import PareflowError
-from pareflow.gpu.device import Buffer, Device
+from pareflow.gpu.device import synchronize
 from pareflow.gpu.job import Job
+from pareflow.gpu.memory import Buffer
 from pareflow.runtimes.tensorrt.flavour import RTX, Flavour
 from pareflow.runtimes.tensorrt.signature import Signature
 
@@ -15,8 +16,8 @@ class Execution:
     A captured graph holds its context's state, so profiles share none.
     """
 
-    def __init__(self, plan: bytes, signature: Signature, flavour: Flavour, device: Device) -> None:
-        self._signature, self._device = signature, device
+    def __init__(self, plan: bytes, signature: Signature, flavour: Flavour) -> None:
+        self._signature = signature
         self._flavour, self._api, self._require = flavour, flavour.api, flavour.require
         self._contexts: list[Any] = []
         self._jobs: list[Job] = []
@@ -52,26 +53,25 @@ class Execution:
 
     def _add_profile(self, index: int) -> None:
         engine: Any = self._engine
-        require, stream = self._require, self._device.stream
-        batch = self._signature.profiles[index].high
+        require, batch = self._require, self._signature.profiles[index].high
         self._contexts.append(context := require(self._new_context(), "make a context"))
         if index:
             with self._flavour.raising("choose a profile"):
-                chosen = context.set_optimization_profile_async(index, stream.handle)
+                chosen = context.set_optimization_profile_async(index, 0)
             require(chosen, "choose a profile")
-            stream.synchronize()
+            synchronize()
         buffers = []
         for name, shape in self._set_batch(context, batch).items():
             if engine.get_tensor_location(name) != self._api.TensorLocation.DEVICE:
                 raise PareflowError(f"'{name}' is a shape, which TensorRT keeps off the GPU.")
             buffers.append(Buffer(shape, self._api.nptype(engine.get_tensor_dtype(name))))
-            require(context.set_tensor_address(name, buffers[-1].address), f"bind '{name}'")
+            require(context.set_tensor_address(name, int(buffers[-1].address)), f"bind '{name}'")
 
         def enqueue(handle: int) -> None:
             require(context.execute_async_v3(handle), "run the engine")
 
         count = len(self._signature.inputs)
-        self._jobs.append(Job(self._device, buffers[:count], buffers[count:], enqueue))
+        self._jobs.append(Job(buffers[:count], buffers[count:], enqueue))
         self._batches.append(batch)
 
     def _new_context(self) -> Any:

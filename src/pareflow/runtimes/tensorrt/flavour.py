@@ -1,4 +1,4 @@
-"""The installed TensorRT: `tensorrt` 10 or 11, or `tensorrt_rtx`."""
+"""The installed TensorRT: `tensorrt` from 8.5 on, or `tensorrt_rtx`."""
 
 import logging
 import re
@@ -16,7 +16,13 @@ from pareflow.gpu.driver import Gpu
 logger = logging.getLogger(__name__)
 
 FULL, RTX = "tensorrt", "tensorrt_rtx"
+OLDEST, STRONGLY_TYPED = (8, 5), (10,)  # versions of the full one
 T = TypeVar("T")
+# TensorRT 8 says these of nearly every model. The engine's check shows whether they matter.
+_ROUTINE = re.compile(
+    "INT64 weights|converting weights between|magnitude of the weights|list of affected weights|"
+    "subnormal"
+)
 
 
 class Flavour:
@@ -30,8 +36,10 @@ class Flavour:
                 f"{name} cannot be imported: {first_line(error)}. `pareflow doctor` says more."
             ) from error
         self.name, self.version = name, ".".join(self.api.__version__.split(".")[:3])
-        if name == FULL and _numbers(self.version) < (10,):
-            raise UnavailableError(f"TensorRT {self.version} is too old. Install 10 or later.")
+        self.numbers = _numbers(self.version)
+        if name == FULL and self.numbers < OLDEST:
+            raise UnavailableError(f"TensorRT {self.version} is too old. Install 8.5 or later.")
+        self.is_8 = name == FULL and self.numbers < STRONGLY_TYPED
         self._errors: list[str] = []
         self.logger = _logger(self.api, self._errors)
         if name == FULL:  # RTX ships no plugins
@@ -61,24 +69,22 @@ class Flavour:
 
     def require_support(self, gpu: Gpu, cuda: str) -> None:
         """`cuda` is the driver's. RTX would build for any GPU, and then fail to load the engine."""
-        capability, version = _numbers(gpu.capability), _numbers(self.version)
-        if capability < (7, 0):
-            fix = "No TensorRT from 10 on does."
+        capability, version = _numbers(gpu.capability), self.numbers
+        if capability < (7, 0) and not self.is_8:
+            needed = "TensorRT 8.6"
         elif capability < (7, 5) and (self.name == RTX or version >= (10, 5)):
-            fix = "Run `pip install 'tensorrt<10.5'`."
+            needed = "TensorRT 10.4 or earlier"
         elif self.name == RTX and self.architecture(gpu) is None:
-            fix = "Run `pip install tensorrt`, which needs NVIDIA's index."
+            needed = "the full TensorRT, from NVIDIA's index"
         elif self.name == FULL and capability >= (10, 0) and version < (10, 8):
-            fix = "Run `pip install --upgrade tensorrt`."
+            needed = "TensorRT 10.8 or later"
         elif _numbers(cuda) < (13,) and any(distributions(name=f"{self.name}_cu13_bindings")):
-            fix = (
-                f"Its driver is for CUDA {cuda}: update that, or install {self.name}_cu12 instead."
-            )
+            needed = f"a build for CUDA 12, as its driver is for CUDA {cuda}"
         else:
             return
         raise UnavailableError(
             f"{self.name} {self.version} does not support the {gpu.name} (compute capability "
-            f"{gpu.capability}). {fix}"
+            f"{gpu.capability}), which needs {needed}. Run `pareflow install-gpu`."
         )
 
     def architecture(self, gpu: Gpu) -> Any:
@@ -98,10 +104,7 @@ def open_flavour(name: str) -> Flavour:
 
 def choose_flavour(preferred: str = FULL) -> Flavour:
     if not (names := installed_flavours()):
-        raise UnavailableError(
-            "TensorRT is not installed. Run `pip install tensorrt`, or for a GeForce or RTX GPU, "
-            "`pip install tensorrt-rtx`."
-        )
+        raise UnavailableError("TensorRT is not installed. Run `pareflow install-gpu`.")
     return open_flavour(preferred if preferred in names else names[0])
 
 
@@ -116,7 +119,7 @@ def _logger(api: Any, errors: list[str]) -> Any:
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(severities.ERROR):
                 errors.append(" ".join(message.split()).rstrip("."))
-            elif severity == severities.WARNING:
+            elif severity == severities.WARNING and not _ROUTINE.search(message):
                 logger.warning("TensorRT: %s", message.strip())
 
     return Logger()

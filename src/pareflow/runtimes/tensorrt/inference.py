@@ -3,15 +3,16 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.gpu.device import Device, index_of
-from pareflow.gpu.driver import Gpu, find_gpu, require_gpu
+from pareflow.gpu.device import Context, index_of
+from pareflow.gpu.driver import Gpu, find_gpu
+from pareflow.gpu.job import Operands
 from pareflow.runtimes.runner import Arrays, Runner
 from pareflow.runtimes.tensorrt.execution import Execution
 from pareflow.runtimes.tensorrt.flavour import FULL, choose_flavour, installed_flavours
@@ -29,7 +30,7 @@ class InferenceTRT(Runner):
 
     def __init__(self, engine_path: str | os.PathLike[str], device: Any = 0) -> None:
         self.engine_path, self._index = Path(engine_path), index_of(device)
-        self._loaded: tuple[Device, Execution] | None = None
+        self._loaded: tuple[Context, Execution] | None = None
         self._turn = threading.RLock()
         self.load_engine()
 
@@ -41,17 +42,16 @@ class InferenceTRT(Runner):
         here = _fingerprint(gpu, record)
         record.require_fit(file, plan, here)
         record.warn_if_unchecked(file)
-        require_gpu(self._index)
+        context = Context.of_gpu(self._index)
         with self._turn:
             if self._loaded and record == self.record:
                 return self
             self.close()
-            device, flavour = Device(self._index), choose_flavour(here.flavour or FULL)
+            flavour = choose_flavour(here.flavour or FULL)
             try:
-                with device:
-                    self._loaded = device, Execution(plan, record.signature, flavour, device)
+                with context:
+                    self._loaded = context, Execution(plan, record.signature, flavour)
             except PareflowError as error:
-                device.close()
                 problem = f"cannot be used. {str(error).rstrip('.')}"
                 raise record.refusal(file, problem, here) from error
             # Also at exit, while the context still lives, if nobody has closed it.
@@ -60,17 +60,18 @@ class InferenceTRT(Runner):
             self.precision = record.precision
         return self
 
-    def predict(
-        self, array: NDArray[Any] | Arrays | Mapping[str, NDArray[Any]]
-    ) -> NDArray[Any] | list[NDArray[Any]]:
-        """A batch of any size. Several inputs are a list or a dictionary, and outputs a list."""
+    def predict(self, array: Any) -> NDArray[Any] | list[NDArray[Any]]:
+        """A batch of any size, in NumPy or on the GPU.
+
+        Several inputs are a list or a dictionary, and several outputs a list.
+        """
         outputs = self.run(self.record.signature.arranged(array))
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+    def run(self, inputs: Operands) -> list[NDArray[Any]]:
         signature = self.record.signature
         batch = signature.batch_of(inputs)
-        if signature.profile_for(batch) is None:
+        if not signature.profiles[0].low <= batch <= signature.profiles[-1].high:
             return signature.in_pieces(inputs, batch, self._run_whole)
         return self._run_whole(inputs, batch)
 
@@ -81,23 +82,23 @@ class InferenceTRT(Runner):
 
         def call() -> None:
             with self._turn:
-                device, execution = self._open()
-                with device:
+                context, execution = self._open()
+                with context:
                     execution.job(profile, batch).compute()
 
         return call
 
     def close(self) -> None:
-        """Release the engine, its buffers, graphs and stream. Closing twice is harmless."""
+        """Release the engine, its buffers, graphs and streams. Closing twice is harmless."""
         with self._turn:
             if self._loaded:
                 self._loaded = None
                 self._release()
 
-    def _run_whole(self, inputs: Arrays, batch: int) -> list[NDArray[Any]]:
+    def _run_whole(self, inputs: Operands, batch: int) -> list[NDArray[Any]]:
         with self._turn:
-            device, execution = self._open()
-            with device:
+            context, execution = self._open()
+            with context:
                 return execution.job(self._profile(batch), batch).run(inputs)
 
     def _profile(self, batch: int) -> int:
@@ -105,16 +106,15 @@ class InferenceTRT(Runner):
             raise PareflowError(f"{self.engine_path} was not built for a batch of {batch}.")
         return profile
 
-    def _open(self) -> tuple[Device, Execution]:
+    def _open(self) -> tuple[Context, Execution]:
         if self._loaded is None:
             raise PareflowError(f"{self.engine_path} was closed. Call load_engine() first.")
         return self._loaded
 
 
-def _release(device: Device, execution: Execution) -> None:
-    with device:
+def _release(context: Context, execution: Execution) -> None:
+    with context:
         execution.close()
-    device.close()
 
 
 def _fingerprint(gpu: Gpu | None, record: EngineRecord) -> Fingerprint:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pareflow.errors import PareflowError, did_you_mean
-from pareflow.runtimes.runner import Arrays
+from pareflow.gpu.job import Operands
+from pareflow.gpu.memory import GpuArray
 
 
 class Profile(NamedTuple):
@@ -41,16 +42,19 @@ class Signature:
         inputs = [Input(**each) for each in values.pop("inputs")]
         return cls(inputs, profiles=[Profile(*each) for each in values.pop("profiles")], **values)
 
-    def arranged(self, given: NDArray[Any] | Arrays | Mapping[str, NDArray[Any]]) -> Arrays:
+    def arranged(self, given: Any) -> Operands:
         """From one array, a list in the model's order, or a dictionary by name."""
-        if not isinstance(given, Mapping):
-            return given if isinstance(given, list | tuple) else [given]  # type: ignore[list-item]
-        names = [each.name for each in self.inputs]
-        for name in given.keys() - names:
-            raise PareflowError(f"The engine has no input '{name}'.{did_you_mean(name, names)}")
-        return [given[name] for name in names if name in given]
+        if isinstance(given, np.ndarray):
+            return [given]
+        if isinstance(given, Mapping):
+            names = [each.name for each in self.inputs]
+            for name in given.keys() - names:
+                raise PareflowError(f"The engine has no input '{name}'.{did_you_mean(name, names)}")
+            given = [given[name] for name in names if name in given]
+        arrays = given if isinstance(given, list | tuple) else [given]
+        return [GpuArray.of(x) if hasattr(x, "__cuda_array_interface__") else x for x in arrays]
 
-    def batch_of(self, arrays: Arrays) -> int:
+    def batch_of(self, arrays: Operands) -> int:
         """Checks their types and shapes."""
         if len(arrays) != len(self.inputs):
             names = ", ".join(each.name for each in self.inputs)
@@ -59,10 +63,11 @@ class Signature:
             )
         batch = None
         for declared, array in zip(self.inputs, arrays, strict=True):
-            if not isinstance(array, np.ndarray) or array.dtype != declared.dtype:
-                kind = array.dtype if isinstance(array, np.ndarray) else type(array).__name__
+            is_array = isinstance(array, (np.ndarray, GpuArray))
+            if not is_array or array.dtype != declared.dtype:
                 raise PareflowError(
-                    f"Input '{declared.name}' takes a NumPy array of {declared.dtype}, not {kind}."
+                    f"Input '{declared.name}' takes a NumPy or GPU array of {declared.dtype}, not "
+                    f"{array.dtype if is_array else type(array).__name__}."
                 )
             if declared.batched and batch is None and array.ndim == len(declared.shape):
                 batch = len(array)
@@ -76,11 +81,13 @@ class Signature:
         return batch or 1
 
     def profile_for(self, batch: int) -> int | None:
-        fitting = (i for i, (low, high) in enumerate(self.profiles) if low <= batch <= high)
-        return next(fitting, None)
+        for index, (low, high) in enumerate(self.profiles):
+            if low <= batch <= high:
+                return index
+        return None
 
     def in_pieces(
-        self, arrays: Arrays, batch: int, run: Callable[[Arrays, int], list[NDArray[Any]]]
+        self, arrays: Operands, batch: int, run: Callable[[Operands, int], list[NDArray[Any]]]
     ) -> list[NDArray[Any]]:
         """Run a batch that no profile holds. A piece that is too short is filled with repeats."""
         smallest, largest, results = self.profiles[0].low, self.profiles[-1].high, []
