@@ -188,6 +188,7 @@ stages:
     do:
       desc: Record what each engine predicts.
       cmd: ${python} workflow/scripts/accuracy_engine.py '${item}'
+      params: [latency.batch_sizes]
       deps:
         - artifacts/probe/accuracy_engine.json
         - artifacts/probe/host.json

@@ -126,6 +126,17 @@ def test_the_page_says_when_int8_is_no_gain_and_why(tmp_path, int8_ms, flags, ta
     assert "&lt;stem&gt;" in page
 
 
+def test_every_photograph_is_scored_in_a_batch_of_the_size_asked_for(tmp_path):
+    class Echo:
+        def run(self, inputs):
+            assert len(inputs[0]) == 4
+            return [inputs[0].reshape(4, 3)]
+
+    (tmp_path / "crops.bgr").write_bytes(bytes([0, 0, 255] * 4 + [255, 0, 0]))
+    ranking = rank_classes(Echo(), Crops(tmp_path, "", TINY, [""] * 5, None, 5, [], 0), 4)
+    assert ranking[:, 0].tolist() == [0, 0, 0, 0, 2]
+
+
 def test_scoring_holds_five_classes_a_photograph_and_not_all(tmp_path):
     class Wide:
         def run(self, inputs):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pareflow.measure.statistics import paired_change, percentage, speedup
+from pareflow.measure.statistics import _median_by_rounds, paired_change, percentage, speedup
 
 
 def pairs(both, lost, gained, neither):
@@ -48,3 +48,12 @@ def test_the_speedup_interval_covers_the_truth_when_noise_comes_in_rounds():
     estimates = [speedup(samples(3), samples(1)) for _ in range(60)]
     assert np.mean([e.low <= 3 <= e.high for e in estimates]) >= 0.88
     assert np.median([e.high - e.low for e in estimates]) < 0.35
+
+
+@pytest.mark.parametrize("shape", [(20, 7), (5, 3), (4, 1)])
+def test_the_median_of_drawn_rounds_is_that_of_their_calls(shape):
+    random = np.random.default_rng(0)
+    samples = random.integers(30, size=shape) / 7
+    median = _median_by_rounds(samples)
+    for drawn in random.integers(len(samples), size=(50, len(samples))):
+        assert median(drawn) == np.median(samples[drawn])

@@ -39,6 +39,23 @@ def test_a_ratio_survives_a_machine_that_slows_down():
     assert speedup(slow, fast).value == pytest.approx(2, rel=0.02)
 
 
+def test_a_gpu_works_for_200_ms_before_it_is_timed_after_a_cpus_turn():
+    clock, awake = FakeClock(), {"since": 0.0, "until": 0.0}
+
+    def on_gpu():
+        if clock.now - awake["until"] > 0.05:
+            awake["since"] = clock.now
+        clock.advance(0.0003 if clock.now - awake["since"] > 0.19 else 0.001)
+        awake["until"] = clock.now
+
+    calls = [on_gpu, lambda: clock.advance(0.05)]
+    cold, _ = time_interleaved(calls, 4, clock)
+    warm, _ = time_interleaved(calls, 4, clock, on_gpu=[0])
+    assert cold.max() == pytest.approx(0.001)
+    np.testing.assert_allclose(warm, 0.0003)
+    assert warm.sum() == pytest.approx(4, rel=0.01)
+
+
 def timing(samples):
     return Timing("model", "torch", "fp32", "cpu", threads=1, batch=4, samples_ms=samples)
 

@@ -9,7 +9,8 @@ from pareflow.runtimes.catalogue import engine_versions
 def accuracy_engine(step: Step) -> None:
     versions = engine_versions(step.variant, step.input("engine"))
     photographs = Crops.load(step.input("data") / "evaluation")
-    record_predictions(versions, photographs, step.output, threads=step.threads)
+    batch = step.params.latency.batch_sizes[0]  # the one that the report recommends for
+    record_predictions(versions, photographs, step.output, threads=step.threads, batch_size=batch)
 
 
 run_step(accuracy_engine)

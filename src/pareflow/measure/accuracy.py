@@ -20,10 +20,12 @@ _FORMAT = Format("predictions", 1)
 _BATCH = 16
 
 
-def rank_classes(runner: Runner, photographs: Crops) -> Ranking:
+def rank_classes(runner: Runner, photographs: Crops, batch_size: int = _BATCH) -> Ranking:
     rankings = []
-    for batch in photographs.batches(_BATCH):
-        scores = runner.run([batch])[0]
+    for batch in photographs.batches(batch_size):
+        # A shorter batch would go through another of an engine's profiles, with other kernels.
+        whole = np.resize(batch, (batch_size, *batch.shape[1:]))
+        scores = runner.run([whole])[0][: len(batch)]
         ranking = np.argsort(-scores, axis=1, kind="stable")[:, :5].copy()  # a view keeps it all
         ranking[np.isnan(scores).any(axis=1)] = NO_ANSWER  # or class 0 would be right by luck
         rankings.append(ranking)
@@ -37,11 +39,12 @@ def record_predictions(
     *,
     threads: int,
     device: Device = "auto",
+    batch_size: int = _BATCH,
 ) -> None:
     entries = []
     for version in versions:
         with version.open(threads=threads, device=device) as runner:
-            ranking = rank_classes(runner, photographs).tolist()
+            ranking = rank_classes(runner, photographs, batch_size).tolist()
         entries.append(asdict(version) | {"file": version.file.as_posix(), "ranking": ranking})
     _FORMAT.write(folder / _FILE, {"versions": entries}, indent=None)
 

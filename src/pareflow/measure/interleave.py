@@ -1,8 +1,9 @@
 """The timing loop: warm everything up, then take turns, so that drift falls on all alike."""
 
 import gc
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +13,11 @@ from pareflow.measure.stopwatch import Stopwatch
 from pareflow.runtimes.runner import SelfTimed
 
 ROUNDS = 20
-_MAX_CALLS_PER_ROUND = 250
+_MAX_CALLS_PER_ROUND = 10_000  # every sample is stored
 _WARM_UP_CALLS = 5  # TorchScript and cuDNN tune themselves during the first few
 _LEAD_IN = 0.2  # untimed calls at the start of a turn, as a share of the timed ones
+GPU_WARM_UP = 0.2  # seconds of work, for clocks that dropped while the GPU was idle
+_GPU_IDLE = 0.02
 
 
 @denormals_flushed()
@@ -22,9 +25,13 @@ def time_interleaved(
     calls: Sequence[Callable[[], object]],
     seconds: float,
     clock: Callable[[], float] = time.perf_counter,
+    on_gpu: Collection[int] = (),
 ) -> list[NDArray[np.float64]]:
-    """Time each call for about `seconds`. Returns rounds × calls of seconds for each."""
-    watch = Stopwatch(clock=clock)
+    """Time each call for about `seconds`. Returns rounds × calls of seconds for each.
+
+    `on_gpu` has the indices of those that use one.
+    """
+    watch, gpu_last_used = Stopwatch(clock=clock), -math.inf
 
     def time_once(call: Callable[[], object]) -> float:
         if isinstance(call, SelfTimed):
@@ -49,10 +56,15 @@ def time_interleaved(
         for round_ in range(ROUNDS):
             for index in order.permutation(len(calls)):
                 _wait_for_idle_threads()
+                if index in on_gpu and (now := clock()) - gpu_last_used > _GPU_IDLE:
+                    while clock() - now < GPU_WARM_UP:
+                        calls[index]()
                 # The previous turn took the caches, and this one's threads have gone to sleep.
                 for _ in range(max(round(counts[index] * _LEAD_IN), 1)):
                     calls[index]()
                 samples[index][round_] = [time_once(calls[index]) for _ in range(counts[index])]
+                if index in on_gpu:
+                    gpu_last_used = clock()
     finally:
         gc.enable()
     return samples

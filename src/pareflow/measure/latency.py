@@ -119,7 +119,9 @@ def measure_latency(candidates: Sequence[Candidate], baseline: str, seconds: flo
     calls += [partial(candidates[index].runner.run, candidates[index].inputs) for index in on_gpu]
     if seconds * len(calls) > INTERVAL:
         logger.info("timing %d cases, for %g s each", len(calls), seconds)
-    samples = [(each * 1000).round(6).tolist() for each in time_interleaved(calls, seconds)]
+    gpu_calls = {*on_gpu, *range(len(candidates), len(calls))}
+    timed = time_interleaved(calls, seconds, on_gpu=gpu_calls)
+    samples = [(each * 1000).round(6).tolist() for each in timed]
     with_transfers = dict(zip(on_gpu, samples[len(candidates) :], strict=True))
     timings = [
         Timing(

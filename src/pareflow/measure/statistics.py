@@ -1,7 +1,8 @@
 """95% intervals for speed-ups and for shares of photographs."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,12 +24,12 @@ def speedup(baseline: ArrayLike, candidate: ArrayLike) -> Estimate:
     Calls within a round share the machine's mood, so the bootstrap resamples whole rounds, and
     the same ones for both.
     """
-    before, after = np.asarray(baseline), np.asarray(candidate)
+    before, after = _median_by_rounds(baseline), _median_by_rounds(candidate)
 
     def ratio(rounds: NDArray[Any]) -> float:
-        return float(np.median(before[rounds]) / np.median(after[rounds]))
+        return before(rounds) / after(rounds)
 
-    rounds = np.arange(len(before))
+    rounds = np.arange(np.shape(baseline)[0])
     resampled = stats.bootstrap(
         (rounds,),
         ratio,
@@ -39,6 +40,21 @@ def speedup(baseline: ArrayLike, candidate: ArrayLike) -> Estimate:
     )
     low, high = resampled.confidence_interval
     return Estimate(ratio(rounds), float(low), float(high))
+
+
+def _median_by_rounds(samples: ArrayLike) -> Callable[[NDArray[Any]], float]:
+    """The median of any draw of rounds. Sorted once, as a quick engine has 10,000 calls in each."""
+    values = np.asarray(samples)
+    rounds, order = len(values), np.argsort(values, axis=None)
+    # Of each round, how many calls are no slower than each call.
+    ranks = np.eye(rounds, dtype=np.int32)[order // values[0].size].cumsum(axis=0)
+
+    def median(drawn: NDArray[Any]) -> float:
+        rank = np.bincount(drawn, minlength=rounds).dot
+        middles = (bisect(ranks, n, key=rank) for n in ((values.size - 1) // 2, values.size // 2))
+        return float(sum(values.flat[order[middle]] for middle in middles) / 2)
+
+    return median
 
 
 def ratio_of_means(baseline: Sequence[float], candidate: Sequence[float]) -> Estimate:
