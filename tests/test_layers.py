@@ -1,12 +1,17 @@
 """The im2col layers against `Conv2d`."""
 
+import os
 import pickle
+import subprocess
+import sys
 from copy import deepcopy
+from pathlib import Path
 from unittest import mock
 
 import networks
 import pytest
 import torch
+from fused_cases import float32_precision
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from timm.layers import Conv2dSame, StdConv2d
@@ -17,6 +22,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pareflow.errors import PareflowError
 from pareflow.layers import Im2ColConv, QuantizedIm2ColConv, int8, patches
+from pareflow.layers.arguments import geometry_of
+from pareflow.layers.fused import coverage
 from pareflow.models.checkpoint import load_checkpoint, read_tensors
 from pareflow.models.int8_checkpoint import load_int8_checkpoint, save_int8_checkpoint
 
@@ -164,6 +171,37 @@ def test_an_int8_network_learns():
         losses[-1].backward()
         optimiser.step()
     assert losses[-1] < 0.7 * losses[0]
+
+
+def test_the_triton_kernels_match_conv2d_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    # In a process of its own, as Triton reads the variable when it is imported.
+    script = Path(__file__).with_name("fused_cases.py")
+    subprocess.run([sys.executable, script], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
+
+
+def test_triton_takes_only_what_tensor_cores_may_multiply_and_32_bits_can_count(monkeypatch):
+    def covers(dtype, batch=2, groups=1):
+        images = torch.empty(batch, 4, 64, 64, device="meta")
+        geometry = geometry_of(images, torch.empty(4, 4 // groups, 3, 3), 1, 0, 1, groups)
+        return coverage.covers(geometry, dtype, images.device)
+
+    monkeypatch.setattr(coverage, "triton_runs", lambda device: True)
+    assert covers(torch.bfloat16)
+    assert not any(covers(torch.bfloat16, *case) for case in [(0, 1), (2**19, 1), (2, 2)])
+    assert not covers(torch.float32)
+    with float32_precision("high"):
+        assert covers(torch.float32)
+        assert not covers(torch.float64)
+
+
+def test_without_a_c_compiler_triton_is_passed_over(monkeypatch, tmp_path):
+    pytest.importorskip("triton")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    with pytest.warns(UserWarning, match="needs a C compiler"):
+        assert not coverage.triton_runs.__wrapped__(torch.device("cuda"))
 
 
 def masked():

@@ -25,7 +25,7 @@ _BOOKKEEPING = (
 )
 # Hosts differ in these, and a portable step must not rerun for that. The host's fingerprint has
 # those for the GPU, Paddle's are pinned apart, and a framework counts if `model.source` needs it.
-_OPTIONAL = ("cuda", "pycuda", "fastai", "keras", "paddle", "paddleslim", "x2paddle")
+_OPTIONAL = ("cuda", "pycuda", "triton", "fastai", "keras", "paddle", "paddleslim", "x2paddle")
 
 
 @dataclass

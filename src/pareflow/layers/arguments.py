@@ -13,22 +13,13 @@ Pair = int | Sequence[int]
 def geometry_of(
     images: Tensor, weight: Tensor, stride: Pair, padding: Pair | str, dilation: Pair, groups: int
 ) -> Geometry:
-    """Raises RuntimeError for what `conv2d` would refuse."""
-    channels = groups * weight.shape[1]
-    if images.ndim != 4 or images.shape[1] != channels:
-        raise RuntimeError(
-            f"Expected an input of shape [batch, {channels}, height, width], "
-            f"but got {list(images.shape)}."
-        )
-    if images.dtype != weight.dtype:
-        raise RuntimeError(f"The input is {images.dtype}, but the weight is {weight.dtype}.")
     if padding == "same":
         rows, columns = (
             d * (k - 1) for k, d in zip(weight.shape[2:], _pair(dilation), strict=True)
         )
     else:
         rows, columns = (2 * side for side in _pair(0 if isinstance(padding, str) else padding))
-    geometry = Geometry(
+    return Geometry(
         images=images.shape,
         weight=weight.shape,
         stride=_pair(stride),
@@ -37,11 +28,22 @@ def geometry_of(
         groups=groups,
         layout=_layout(images, weight),
     )
+
+
+def check(images: Tensor, weight: Tensor, geometry: Geometry) -> None:
+    """Raises RuntimeError for what `conv2d` would refuse."""
+    channels = geometry.groups * weight.shape[1]
+    if images.ndim != 4 or images.shape[1] != channels:
+        raise RuntimeError(
+            f"Expected an input of shape [batch, {channels}, height, width], "
+            f"but got {list(images.shape)}."
+        )
+    if images.dtype != weight.dtype:
+        raise RuntimeError(f"The input is {images.dtype}, but the weight is {weight.dtype}.")
     if min(geometry.output[2:]) < 1:
         raise RuntimeError(
             f"The kernel spans {geometry.span}, and the padded input only {list(geometry.padded)}."
         )
-    return geometry
 
 
 def arithmetic(operand: Tensor) -> torch.dtype:
@@ -63,5 +65,6 @@ def _layout(*operands: Tensor) -> torch.memory_format:
 
 
 def _strides_like_channels_last(operand: Tensor) -> bool:
-    _, channels, _, columns = operand.stride()
-    return channels == 1 and columns >= operand.shape[1] > 1
+    return (
+        operand.ndim == 4 and operand.stride(1) == 1 and operand.stride(3) >= operand.shape[1] > 1
+    )

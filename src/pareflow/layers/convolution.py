@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from pareflow.layers.arguments import Pair, arithmetic, geometry_of
+from pareflow.layers.arguments import Pair, arithmetic, check, geometry_of
 from pareflow.layers.derivatives import Partial
+from pareflow.layers.fused.coverage import covers
 from pareflow.layers.patches import Geometry
 from pareflow.layers.products import by_columns
 
@@ -48,7 +49,15 @@ class Im2ColConv(nn.Conv2d):
         """What multiplies the matrices, for this input."""
         dtype = arithmetic(images)
         way = "by columns" if by_columns(self.weight.shape, self.groups, dtype) else "matmul"
+        if covers(self._geometry(images), dtype, images.device):
+            way = "implicit GEMM"
         return f"{str(dtype).removeprefix('torch.')} {way}"
+
+    def _geometry(self, images: Tensor) -> Geometry:
+        batch = images[None] if images.ndim == 3 else images
+        return geometry_of(
+            batch, self.weight, self.stride, self.padding, self.dilation, self.groups
+        )
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Pair | str = self.padding
@@ -72,6 +81,7 @@ class Im2ColConv(nn.Conv2d):
             return self._conv2d(input[None], weight, bias, stride, padding, dilation, groups)[0]
         images, weight = input.to(arithmetic(input)), weight.to(arithmetic(weight))
         geometry = geometry_of(images, weight, stride, padding, dilation, groups)
+        check(images, weight, geometry)
         with torch.autocast(images.device.type, enabled=False):
             output = self._convolve(images, weight, geometry)
         return output if bias is None else output.add_(bias.view(-1, 1, 1))

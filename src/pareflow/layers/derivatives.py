@@ -1,13 +1,14 @@
 """The convolution as autograd sees it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from pareflow.layers import products as by_operators
+from pareflow.layers.fused.coverage import covers
 from pareflow.layers.patches import Geometry
-from pareflow.layers.products import convolve, images_gradient, weight_gradient
 
 
 class Partial(torch.autograd.Function):
@@ -21,11 +22,12 @@ class Partial(torch.autograd.Function):
     def forward(ctx: Any, geometry: Geometry, images: Any, weight: Any, output: Any) -> Tensor:
         ctx.geometry = geometry
         ctx.save_for_backward(images, weight, output)
+        products = _products(geometry, weight if images is None else images)
         if output is None:
-            return convolve(images, weight, geometry)
+            return products.convolve(images, weight, geometry)
         if images is None:
-            return images_gradient(weight, output, geometry)
-        return weight_gradient(images, output, geometry)
+            return products.images_gradient(weight, output, geometry)
+        return products.weight_gradient(images, output, geometry)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -42,3 +44,17 @@ def gradients(
             Partial.apply(geometry, *operands[:at], None, *operands[at + 1 :]) if wanted else None
             for at, wanted in enumerate(needed)
         ]
+
+
+class _Products(Protocol):
+    def convolve(self, images: Tensor, weight: Tensor, geometry: Geometry) -> Tensor: ...
+    def images_gradient(self, weight: Tensor, output: Tensor, geometry: Geometry) -> Tensor: ...
+    def weight_gradient(self, images: Tensor, output: Tensor, geometry: Geometry) -> Tensor: ...
+
+
+def _products(geometry: Geometry, operand: Tensor) -> _Products:
+    if not covers(geometry, operand.dtype, operand.device):
+        return by_operators
+    from pareflow.layers.fused import products as by_triton
+
+    return by_triton

@@ -1,4 +1,4 @@
-"""int8 values, and two ways to multiply matrices of them exactly."""
+"""int8 values, and the ways to multiply matrices of them exactly."""
 
 import time
 from functools import cache
@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pareflow.layers.fused.coverage import FLOATS, covers, triton_runs
+from pareflow.layers.patches import Geometry
 from pareflow.layers.products import Multiply
 
 LARGEST = 127
+_SMALLEST_SCALE = torch.finfo(torch.float32).tiny
 # The longest sums of products that cannot be rounded, or overflow.
 _FLOAT32_DEPTH = 2**24 // LARGEST**2
 _INT32_DEPTH = (2**31 - 1) // LARGEST**2
@@ -18,10 +21,14 @@ _INT32_DEPTH = (2**31 - 1) // LARGEST**2
 
 def quantize(values: Tensor) -> tuple[Tensor, Tensor]:
     """Symmetric, with a scale for each image or filter, whose largest magnitude becomes 127."""
+    if values.dtype in FLOATS and values.numel() and triton_runs(values.device):
+        from pareflow.layers.fused import rounding
+
+        return rounding.quantize(values, LARGEST, _SMALLEST_SCALE)
     values = values.to(torch.promote_types(values.dtype, torch.float32))
     axes = (1, 2, 3)
     largest = torch.maximum(values.amax(axes, keepdim=True), -values.amin(axes, keepdim=True))
-    scales = (largest / LARGEST).clamp_min(torch.finfo(torch.float32).tiny)
+    scales = (largest / LARGEST).clamp_min(_SMALLEST_SCALE)
     return (values / scales).round_().to(torch.int8), scales
 
 
@@ -52,6 +59,13 @@ def _multiply_whole_floats(left: Tensor, right: Tensor) -> Tensor:
 
 INTEGER = Kernel("int8 matmul into int32", torch.int8, _multiply_integers)
 FLOAT = Kernel("int8 values, exact in float32 matmul", torch.float32, _multiply_whole_floats)
+
+
+def fuses(geometry: Geometry, dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether one kernel gathers the patches, sums in int32, and scales the sums into `dtype`."""
+    return (
+        dtype in FLOATS and geometry.depth <= _INT32_DEPTH and covers(geometry, torch.int8, device)
+    )
 
 
 def choose_kernel(device: torch.device, groups: int, depth: int) -> Kernel:

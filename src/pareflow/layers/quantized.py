@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pareflow.layers.arguments import arithmetic
 from pareflow.layers.convolution import Im2ColConv
 from pareflow.layers.derivatives import gradients
-from pareflow.layers.int8 import choose_kernel, quantize
+from pareflow.layers.int8 import choose_kernel, fuses, quantize
 from pareflow.layers.patches import Geometry
 from pareflow.layers.products import by_columns, convolve
 
@@ -24,6 +25,8 @@ class QuantizedIm2ColConv(Im2ColConv):
         return quantize(self.weight.detach())
 
     def kernel_name(self, images: Tensor) -> str:
+        if fuses(self._geometry(images), arithmetic(images), images.device):
+            return "int8 implicit GEMM into int32"
         if by_columns(self.weight.shape, self.groups, torch.float32):
             return "int8 values, exact in float32, by columns"
         return choose_kernel(images.device, self.groups, self.weight[0].numel()).name
@@ -39,6 +42,10 @@ class _StraightThrough(torch.autograd.Function):
         ctx.geometry, dtype = geometry, images.dtype
         (images, image_scales), (weight, weight_scales) = quantize(images), quantize(weight)
         ctx.save_for_backward(images, image_scales, weight, weight_scales)
+        if fuses(geometry, dtype, images.device):
+            from pareflow.layers.fused import products
+
+            return products.convolve(images, weight, geometry, (image_scales, weight_scales), dtype)
         kernel = choose_kernel(images.device, geometry.groups, geometry.depth)
         operands = images.to(kernel.operands), weight.to(kernel.operands)
         sums = convolve(*operands, geometry, kernel.multiply, image_scales.dtype)

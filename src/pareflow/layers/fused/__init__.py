@@ -1,0 +1,1 @@
+"""Triton kernels for NVIDIA GPUs. Ask `coverage` before importing a module that needs Triton."""
