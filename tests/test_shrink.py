@@ -90,6 +90,14 @@ def test_the_cut_falls_where_the_prediction_does_not_feel_it(calibration, unseen
     assert unexplained(original, light, unseen) < 1e-3
 
 
+def test_a_budget_can_be_met_without_factoring(calibration):
+    original = networks.load("chain")
+    for factor in (True, False):
+        light, record = shrink(original, Variant(macs=0.5, factor=factor), calibration)
+        assert light.cost().macs <= 0.5 * original.cost().macs
+        assert any(layer.form for layer in record.layers) == factor
+
+
 def test_copied_channels_are_removed_at_no_loss(calibration, unseen):
     torch.manual_seed(0)
     module = nn.Sequential(

@@ -44,6 +44,7 @@ def prune(
         str | None, Option(help="For --finetune: a file of class names in output order.")
     ] = None,
     trust: Trust = False,
+    factor: Annotated[bool, Option(help="Let a budget factor layers; a GPU gains nothing.")] = True,
 ) -> None:
     """Shrink a model by a ratio or to a budget. Writes model.onnx and the checkpoint."""
     from pareflow.flow.settings import parse_section
@@ -63,7 +64,7 @@ def prune(
     given = {"ratio": ratio, "macs": macs, "speedup": speedup, "batch": batch, "threads": threads}
     goal = {key: value for key, value in given.items() if value is not None}
     params = parse_section(
-        VariantParams, goal | {"repair": repair, "seed": seed, "finetune": tuning}
+        VariantParams, goal | {"factor": factor, "repair": repair, "seed": seed, "finetune": tuning}
     )
     if not images and not params.unchanged and (repair == "refit" or tuning):
         raise PareflowError(

@@ -33,6 +33,9 @@ class VariantParams(Section):
     )
     batch: BatchSize = Field(1, description="What `speedup` is measured at")
     threads: Threads | None = Field(None, description="The same; `null` is every core")
+    factor: bool = Field(
+        True, description="With a budget, `false` only removes channels, as suits a GPU"
+    )
     repair: Literal["refit", "none"] = Field(
         "refit", description="With `ratio`, `none` leaves the remaining weights as they are"
     )

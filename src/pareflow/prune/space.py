@@ -59,7 +59,12 @@ class Space:
     """A family is a set of channels that the same layers write and read."""
 
     def __init__(
-        self, model: Classifier, network: Network, coupling: Coupling, min_channels: int
+        self,
+        model: Classifier,
+        network: Network,
+        coupling: Coupling,
+        min_channels: int,
+        factor: bool,
     ) -> None:
         self.network, self.coupling = network, coupling
         families = [f for f in _families(network, coupling) if _drops(len(f), min_channels)]
@@ -79,7 +84,7 @@ class Space:
             self._losses[name] = {index: loss for index, loss in losses.items() if any(loss)}
             most = _MOST_KEPT_BY_FACTORS * self.macs(name, Plan())
             step = _step(layer.outputs)
-            sizes = range(step, layer.outputs * layer.kernel[1], step)
+            sizes = range(step, layer.outputs * layer.kernel[1], step) if factor else ()
             ranks = [
                 Rank(layer.form, size) for size in sizes if layer.form and size >= min_channels
             ]

@@ -44,6 +44,7 @@ class Variant:
     batch: int = 1  # these two are what `speedup` is measured at
     threads: int | None = None
     finetune: Finetuning | None = None
+    factor: bool = True  # whether a budget may factor layers
 
     @classmethod
     def of(cls, values: Mapping[str, Any], min_channels: int) -> Self:
@@ -106,7 +107,7 @@ def _within_budget(
     model: Classifier, variant: Variant, batches: Batches
 ) -> tuple[Classifier, Record]:
     network, coupling = Network(model), trace_coupling(model)
-    space = Space(model, network, coupling, variant.min_channels)
+    space = Space(model, network, coupling, variant.min_channels, variant.factor)
     if variant.macs is not None:
         survey, plan = plan_for_macs(model, space, batches, variant.macs)
     else:
