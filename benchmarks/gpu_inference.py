@@ -1,9 +1,5 @@
-"""On a GPU: the device layer's overhead, the PyTorch float16 runner, and TensorRT's engines.
+"""On a GPU: eager PyTorch beside pareflow's runners, and `InferenceTRT` beside a bare loop."""
 
-Each part runs if what it needs is installed. Weights are random, as only speed is measured.
-"""
-
-import argparse
 import sys
 import tempfile
 from collections.abc import Callable
@@ -14,33 +10,33 @@ from typing import Any
 import numpy as np
 import timm
 import torch
+from zoo import BATCHES, DENSE, Model, options, tensorrt_or_exit
 
-from pareflow.errors import UnavailableError
-from pareflow.gpu.device import Buffer, Device, pycuda
-from pareflow.gpu.driver import checked, driver, require_gpu
-from pareflow.gpu.job import Job
-from pareflow.images.clouds import cloudy_input
-from pareflow.images.preprocessing import Preprocessing
+from pareflow import InferenceTRT
 from pareflow.measure.interleave import time_interleaved
 from pareflow.measure.statistics import speedup
-from pareflow.models.card import Card
 from pareflow.models.checkpoint import save_checkpoint
 from pareflow.models.classifier import Classifier
-from pareflow.runtimes.pytorch import TorchRunner, freeze
+from pareflow.models.metadata import read_card
+from pareflow.runtimes.pytorch import TorchRunner
+from pareflow.runtimes.tensorrt.flavour import Flavour
 
-FP16_TARGETS = {1: 4.0, 100: 2.3}  # by batch size
+# Over eager fp32, by batch size.
+FP16_TARGETS, ENGINE_TARGETS = {1: 4.0, 100: 2.3}, {1: 10.0, 100: 1.0}
 OVERHEAD_TARGET = 1.05
-SECONDS = 3
+SECONDS = 1.5
+Call = Callable[[], object]
 
 
-def compare(what: str, slow: Callable[[], object], quick: Callable[[], object]) -> float:
-    before, after = time_interleaved([slow, quick], SECONDS)
-    ratio = speedup(before, after)
-    print(
-        f"{what}: {1000 * np.median(before):.3f} ms against {1000 * np.median(after):.3f} ms, "
-        "{:.3f}× ({:.3f} to {:.3f})".format(*ratio)
-    )
-    return ratio.value
+def compare(what: str, calls: dict[str, Call]) -> dict[str, float]:
+    """How many times as fast as the first each is."""
+    timed = time_interleaved(list(calls.values()), SECONDS, on_gpu=range(len(calls)))
+    gains = {name: speedup(timed[0], samples) for name, samples in zip(calls, timed, strict=True)}
+    print(what)
+    for (name, gain), samples in zip(gains.items(), timed, strict=True):
+        ratio = "{:.3f}× ({:.3f} to {:.3f})".format(*gain)
+        print(f"  {name:14} {1000 * np.median(samples):.3f} ms  {ratio}", flush=True)
+    return {name: gain.value for name, gain in gains.items()}
 
 
 def eager(module: torch.nn.Module, batch: torch.Tensor) -> None:
@@ -49,111 +45,80 @@ def eager(module: torch.nn.Module, batch: torch.Tensor) -> None:
     torch.cuda.synchronize()
 
 
-def overhead(module: torch.nn.Module, images: np.ndarray, classes: int) -> float:
-    """Both sides run the same kernels on the same stream: the network in float16."""
-    cuda, api, device = pycuda(), driver(), Device(0)
-    frozen, layout = freeze(module, torch.tensor(images, device="cuda"), torch.float16)
-    stream = torch.cuda.ExternalStream(device.stream.handle)
-    with device:
-        source, target = (
-            Buffer(images.shape, np.float32),
-            Buffer((len(images), classes), np.float32),
-        )
-    given, scores = (torch.as_tensor(_Memory(each), device="cuda") for each in (source, target))
-    handle = api.CUstream(device.stream.handle)
+class BareLoop:
+    """What an expert would write for one batch size: pinned buffers, a stream and a graph."""
 
-    def enqueue(_: int) -> None:
-        # Once warm, torch takes its memory from blocks that it keeps for this stream alone.
-        with torch.inference_mode(), torch.cuda.stream(stream):
-            scores.copy_(frozen(given.to(torch.float16, memory_format=layout)))
+    def __init__(self, flavour: Flavour, file: Path, images: Any) -> None:
+        from cuda.bindings import driver
 
-    for _ in range(5):
-        enqueue(0)
-    torch.cuda.synchronize()
-    mode = api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-    checked(api.cuStreamBeginCapture(handle, mode), "begin a capture")
-    enqueue(0)
-    graph = checked(api.cuStreamEndCapture(handle), "end a capture")
-    replay = checked(api.cuGraphInstantiate(graph, 0), "prepare a graph")
+        self.driver, self.images = driver, images
+        self.runtime = flavour.api.Runtime(flavour.logger)
+        self.engine = self.runtime.deserialize_cuda_engine(file.read_bytes())
+        self.context, self.stream = self.engine.create_execution_context(), torch.cuda.Stream()
+        self.handle = driver.CUstream(self.stream.cuda_stream)
+        self.context.set_optimization_profile_async(BATCHES.index(len(images)), int(self.handle))
+        names = [self.engine.get_tensor_name(index) for index in (0, 1)]
+        self.context.set_input_shape(names[0], images.shape)
+        shapes = [tuple(self.context.get_tensor_shape(name)) for name in names]
+        self.tensors = [torch.zeros(shape, device="cuda") for shape in shapes]
+        self.pinned = [torch.zeros(shape, pin_memory=True).numpy() for shape in shapes]
+        for name, tensor in zip(names, self.tensors, strict=True):
+            self.context.set_tensor_address(name, tensor.data_ptr())
+        (source, target), (given, scores) = self.tensors, self.pinned
+        self.up = source.data_ptr(), given.ctypes.data, given.nbytes, self.handle
+        self.down = scores.ctypes.data, target.data_ptr(), scores.nbytes, self.handle
+        self.context.execute_async_v3(int(self.handle))
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=self.stream):
+            self.context.execute_async_v3(int(self.handle))
+        self.graph, self.replay = graph, driver.CUgraphExec(graph.raw_cuda_graph_exec())
 
-    def by_hand() -> Any:
-        np.copyto(source.host, images)
-        cuda.memcpy_htod_async(source.address, source.host, device.stream)
-        api.cuGraphLaunch(replay, handle)
-        cuda.memcpy_dtoh_async(target.host, target.address, device.stream)
-        device.stream.synchronize()
-        return target.host.copy()
+    def compute(self) -> None:
+        self.driver.cuGraphLaunch(self.replay, self.handle)
+        self.driver.cuStreamSynchronize(self.handle)
 
-    job = Job(device, [source], [target], enqueue)
-
-    def ours() -> Any:
-        with device:
-            return job.run([images])[0]
-
-    with device:  # for the bare loop
-        for _ in range(3):
-            np.testing.assert_allclose(ours(), by_hand(), rtol=1e-2, atol=1e-2)
-        assert job.replays
-        return compare(f"batch {len(images)}, the device layer against a bare loop", ours, by_hand)
+    def predict(self) -> Any:
+        np.copyto(self.pinned[0], self.images)
+        self.driver.cuMemcpyHtoDAsync(*self.up)
+        self.driver.cuGraphLaunch(self.replay, self.handle)
+        self.driver.cuMemcpyDtoHAsync(*self.down)
+        self.driver.cuStreamSynchronize(self.handle)
+        return self.pinned[1].copy()
 
 
-class _Memory:
-    """Shows a buffer to torch."""
-
-    def __init__(self, buffer: Buffer) -> None:
-        self.__cuda_array_interface__ = {
-            "shape": buffer.host.shape,
-            "typestr": buffer.host.dtype.str,
-            "data": (buffer.address, False),
-            "version": 3,
-        }
-
-
-def engines(model: Classifier, folder: Path, runner: TorchRunner, batches: list[Any]) -> None:
-    from pareflow import Calibration, InferenceTRT, onnx2trt
-    from pareflow.engines.settings import Settings
-    from pareflow.engines.toolchain import Toolchain
-    from pareflow.models.export import export_onnx
-
-    Toolchain.that_runs(Settings())
-    export_onnx(model, file := folder / "model.onnx")
-    picture = partial(cloudy_input, model.card.preprocessing)
-    calibration = Calibration(range(32), picture, batches[0].shape, folder / "cache")
-    for precision in ("fp32", "fp16", "int8"):
-        onnx2trt(file, folder / "engine", precision, calibration, batch_sizes=list(FP16_TARGETS))
-        with InferenceTRT(folder / "engine") as engine:
-            for images in batches:
-                what = f"batch {len(images)}, PyTorch fp16 against TensorRT {precision}"
-                compare(what, runner.prepare([images]), engine.prepare([images]))
-                transferring = (partial(each.run, [images]) for each in (runner, engine))
-                compare(f"{what}, with transfers", *transferring)
+def overhead(flavour: Flavour, engine: InferenceTRT, images: Any) -> float:
+    """The larger of the two: with the transfers, and without."""
+    bare, what = BareLoop(flavour, engine.engine_path, images), f"batch {len(images)}"
+    np.testing.assert_array_equal(engine.predict(images), bare.predict())
+    whole: dict[str, Call] = {"predict": partial(engine.predict, images), "bare loop": bare.predict}
+    alone = {"as timed": engine.prepare([images]), "bare loop": bare.compute}
+    return max(compare(what, calls)["bare loop"] for calls in (whole, alone))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--architecture", default="resnet18", help="one of timm's")
-    name = parser.parse_args().architecture
-    try:
-        print(require_gpu(0).name)
-    except UnavailableError as reason:
-        print(f"not measured: {reason}")
-        return
-    model = Classifier(timm.create_model(name).eval(), Card(f"timm:{name}", Preprocessing(), 1000))
-    batches, missed = [model.example(size).numpy() for size in FP16_TARGETS], False
-    with tempfile.TemporaryDirectory() as temporary:
-        save_checkpoint(model, folder := Path(temporary))
-        runner, module = TorchRunner(folder, threads=1, precision="fp16"), timm.create_model(name)
-        module = module.eval().cuda()
-        for images, target in zip(batches, FP16_TARGETS.values(), strict=True):
-            what = f"batch {len(images)}, eager fp32 against the fp16 runner (target {target}×)"
-            slow = partial(eager, module, torch.tensor(images, device="cuda"))
-            missed |= compare(what, slow, runner.prepare([images])) < target
-        try:
-            missed |= max(overhead(module, images, 1000) for images in batches) > OVERHEAD_TARGET
-            engines(model, folder, runner, batches)
-        except (UnavailableError, ImportError) as reason:
-            print(f"the rest is not measured: {reason}")
-    sys.exit(missed)
+    given, met = options(__doc__, ["resnet18"]).parse_args(), True
+    flavour = tensorrt_or_exit()
+    for model in (Model(name, DENSE, given.work, given.calibration) for name in given.families):
+        # Weights do not change the time.
+        module = timm.create_model(model.source.removeprefix("timm:")).eval()
+        with tempfile.TemporaryDirectory() as folder:
+            save_checkpoint(Classifier(module, read_card(model.onnx())), Path(folder))
+            half = TorchRunner(Path(folder), threads=1, precision="fp16")
+        engines = {kind: InferenceTRT(model.engine(kind)) for kind in ("fp16", "int8")}
+        for batch in BATCHES:
+            images = next(model.crops(given.calibration).batches(batch))
+            gains = compare(
+                f"{model.family}, batch {batch}",
+                {
+                    "eager fp32": partial(eager, module.cuda(), torch.tensor(images).cuda()),
+                    "PyTorch fp16": half.prepare([images]),
+                    **{kind: engine.prepare([images]) for kind, engine in engines.items()},
+                },
+            )
+            best = max(engines, key=gains.__getitem__)
+            met &= gains["PyTorch fp16"] >= FP16_TARGETS[batch]
+            met &= gains[best] >= ENGINE_TARGETS[batch]
+            met &= overhead(flavour, engines[best], images) <= OVERHEAD_TARGET
+    sys.exit(not met)
 
 
 if __name__ == "__main__":

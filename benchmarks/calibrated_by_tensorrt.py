@@ -1,0 +1,78 @@
+"""The peer: int8 from TensorRT's own entropy calibration, which TensorRT 11 no longer has."""
+
+import hashlib
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from zoo import BATCHES, Model
+
+from pareflow.engines import tensorrt8
+from pareflow.engines.builder import kept_timings
+from pareflow.engines.networks import Network
+from pareflow.engines.settings import Settings
+from pareflow.engines.toolchain import Toolchain
+from pareflow.images.crops import Crops
+from pareflow.runtimes.tensorrt.flavour import FULL, open_flavour
+from pareflow.runtimes.tensorrt.record import EngineRecord
+from pareflow.runtimes.tensorrt.signature import profiles_for
+
+_BATCH, _BATCHES = 100, 5  # NVIDIA advises about 500 photographs
+
+
+def build(model: Model, engine: Path, given: Crops | Path) -> None:
+    """As NVIDIA's samples do, with float16 allowed too. `given` is photographs or a cache."""
+    flavour, onnx = open_flavour(FULL), model.onnx()
+    api, network = flavour.api, Network(onnx, ("int8", "fp16"))
+    builder = api.Builder(flavour.logger)
+    definition = builder.create_network(1 << int(api.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
+    parser = api.OnnxParser(definition, flavour.logger)
+    flavour.require(parser.parse_from_file(str(onnx)), "read the model")
+    config, images = builder.create_builder_config(), definition.get_input(0)
+    tensorrt8.configure(config, definition, network, api)
+
+    def profile(low: int, high: int) -> Any:
+        made = builder.create_optimization_profile()
+        made.set_shape(images.name, *((n, *tuple(images.shape)[1:]) for n in (low, high, high)))
+        return made
+
+    for low, high in profiles_for(BATCHES):
+        config.add_optimization_profile(profile(low, high))
+    config.set_calibration_profile(profile(_BATCH, _BATCH))
+    config.int8_calibrator = _calibrator(api, given)
+    if model.level is not None:
+        config.builder_optimization_level = model.level
+    with kept_timings(config, flavour, Toolchain.that_runs(Settings()).timing_cache()):
+        plan = flavour.require(builder.build_serialized_network(definition, config), "build")
+    engine.write_bytes(plan)
+
+
+def record_like(ours: Path, engine: Path) -> None:
+    """So that both run in `InferenceTRT`."""
+    plan = engine.read_bytes()
+    digest = hashlib.sha256(plan).hexdigest()
+    replace(EngineRecord.load(ours), size_bytes=len(plan), sha256=digest).save(engine)
+
+
+def _calibrator(api: Any, given: Crops | Path) -> Any:
+    batches = iter(()) if isinstance(given, Path) else islice(given.batches(_BATCH), _BATCHES)
+
+    class Calibrator(api.IInt8EntropyCalibrator2):  # type: ignore[misc]
+        def get_batch_size(self) -> int:
+            return 1  # the profile has it
+
+        def get_batch(self, names: list[str]) -> list[int] | None:
+            for batch in batches:
+                self.batch = torch.from_numpy(batch).cuda()
+                return [self.batch.data_ptr()]
+            return None
+
+        def read_calibration_cache(self) -> bytes | None:
+            return given.read_bytes() if isinstance(given, Path) else None
+
+        def write_calibration_cache(self, cache: bytes) -> None:
+            pass
+
+    return Calibrator()
