@@ -114,8 +114,9 @@ def test_the_cache_alone_is_enough_and_the_guarded_graph_is_used_if_it_is_there(
     assert 0 < np.abs(run(plain, images, simulated=True)[0] - expected).max() < 0.1 * expected.max()
 
 
-def test_what_an_int8_engine_leaves_in_float_is_float16(quantized, tmp_path, built_from):
+def test_what_an_int8_engine_leaves_in_float_is_float16(quantized, tmp_path, built_from, caplog):
     onnx2trt(file := quantized / "model.int8.tensorrt.onnx", tmp_path / "e", "int8")
+    assert "Converting" not in caplog.text
     graph = onnx.shape_inference.infer_shapes(built_from[0]).graph
     types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
     layers = [node for node in graph.node if node.op_type in ("Conv", "Relu", "GlobalAveragePool")]

@@ -18,10 +18,10 @@ logger = logging.getLogger(__name__)
 FULL, RTX = "tensorrt", "tensorrt_rtx"
 OLDEST, STRONGLY_TYPED = (8, 5), (10,)  # versions of the full one
 T = TypeVar("T")
-# TensorRT 8 says these of nearly every model. The engine's check shows whether they matter.
+# TensorRT says these of nearly every model. The engine's check shows whether they matter.
 _ROUTINE = re.compile(
     "INT64 weights|converting weights between|magnitude of the weights|list of affected weights|"
-    "subnormal"
+    "subnormal|scales to fp32"
 )
 
 
