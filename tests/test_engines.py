@@ -5,6 +5,7 @@ import shutil
 import signal
 import time
 from dataclasses import replace
+from unittest.mock import Mock
 
 import engine_cases
 import networks
@@ -27,7 +28,8 @@ from pareflow.engines.settings import Settings
 from pareflow.engines.toolchain import Toolchain
 from pareflow.errors import PareflowError, UnavailableError
 from pareflow.formats import sha256_of
-from pareflow.gpu.driver import Gpu, find_gpu
+from pareflow.gpu import driver
+from pareflow.gpu.driver import Gpu
 from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.export import export_onnx
@@ -38,9 +40,19 @@ from pareflow.runtimes.tensorrt.flavour import open_flavour
 from pareflow.runtimes.tensorrt.record import EngineRecord, Fingerprint, record_of
 
 tensorrt = pytest.importorskip("tensorrt_rtx")
-pytestmark = pytest.mark.skipif(find_gpu(0) is not None, reason="tests/gpu covers this host")
 
 SMALL = Preprocessing(18, (16, 16))
+
+
+@pytest.fixture(autouse=True)
+def _no_gpu(monkeypatch):
+    """So that these run on a host that has one, too."""
+
+    def absent():
+        raise UnavailableError("There is no NVIDIA GPU here.")
+
+    monkeypatch.setattr(driver, "driver", absent)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
 def pareflow(*arguments):
@@ -299,12 +311,15 @@ def test_a_build_can_aim_at_one_gpu(quantized, tmp_path):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # RTX has the calls, and no use for them
 def test_the_timing_cache_is_saved_and_taken_up_again(tmp_path):
     rtx, file = open_flavour("tensorrt_rtx"), tmp_path / "timings"
+    read, saved = [], []
     for _ in range(2):
-        config = tensorrt.Builder(rtx.logger).create_builder_config()
+        config = Mock(wraps=tensorrt.Builder(rtx.logger).create_builder_config())
         with builder.kept_timings(config, rtx, file):
             assert config.get_timing_cache() is not None
-        assert list(tmp_path.iterdir()) == [file]
-        assert file.stat().st_size
+        read += [call.args[0] for call in config.create_timing_cache.call_args_list]
+        saved.append(file.read_bytes())
+    assert read == [b"", saved[0]] != [b"", b""]
+    assert list(tmp_path.iterdir()) == [file]
 
 
 def test_progress_is_logged_and_ctrl_c_stops_the_build(quantized, tmp_path, monkeypatch):

@@ -339,7 +339,10 @@ def test_models_from_elsewhere(tmp_path, crops, unseen, build, shape, options, k
         )
         for actual, expected in outputs:
             assert actual.dtype == expected.dtype
-            assert actual.dtype.kind == "i" or error(actual, expected) < 0.06
+            if actual.dtype.kind == "i":
+                np.testing.assert_array_equal(actual, expected)
+            else:
+                assert error(actual, expected) < 0.06
 
 
 @st.composite
