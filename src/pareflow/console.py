@@ -4,8 +4,10 @@ import errno
 import logging
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from pareflow.errors import PareflowError
 
@@ -44,6 +46,24 @@ def console(prefix: str) -> Iterator[None]:
         raise
     finally:
         logger.removeHandler(handler)
+
+
+@contextmanager
+def logged_to(file: Path) -> Iterator[None]:
+    """Replaces `file` with the library's log, and the traceback that the console may not show."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(file, "w", "utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger = logging.getLogger("pareflow")
+    logger.addHandler(handler)
+    try:
+        yield
+    except BaseException:
+        traceback.print_exc(file=handler.stream)
+        raise
+    finally:
+        logger.removeHandler(handler)
+        handler.close()
 
 
 def _is_a_full_disk(error: BaseException | None) -> bool:

@@ -175,11 +175,16 @@ def test_a_disk_that_fills_while_dvc_writes_fails_the_run_and_the_next_mends_it(
 
 
 @pytest.mark.parametrize("tool", TOOLS)
-def test_a_disk_that_fills_in_a_step_gets_one_line(workspace, tool):
+def test_a_disk_that_fills_in_a_step_gets_one_line_and_a_log_with_more(workspace, tool):
     workspace.set("report.min_agreement", 90)
     output = workspace.run(*on_a_small_disk(".pareflow/drafts", 8, *TOOLS[tool]), fails=True)
     assert "report: error: The disk is full." in output
     assert "Traceback" not in output
+    assert "Traceback" in (workspace / ".pareflow/logs/report.log").read_text()
+    assert (
+        "INFO built artifacts/prune/half"
+        in (workspace / ".pareflow/logs/prune@half.log").read_text()
+    )
 
 
 def test_ctrl_c_while_a_step_is_importing_gets_one_line(workspace):

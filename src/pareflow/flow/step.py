@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from pareflow.console import console
+from pareflow.console import console, logged_to
 from pareflow.errors import PareflowError, UnavailableError, did_you_mean, some_of
 from pareflow.flow.cluster import require_a_host_to_measure
 from pareflow.flow.digests import Digests
@@ -93,19 +93,23 @@ def run_step(work: Callable[[Step], None]) -> None:
             host_lock(exclusive=stage.exclusive),
             trusting(graph.settings.params.model.source),
         ):
-            _build(stage, graph, work)
+            _bring_up_to_date(stage, graph, work)
         if os.environ.get("DVC_STAGE") == name:  # DVC would now delete a file saved meanwhile
             require_no_strays(other.output for other in graph.stages.values())
 
 
-def _build(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
+def _bring_up_to_date(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
     digests = Digests()
     require_current_findings(stage, graph, digests)
     _require_whole_inputs(stage, graph, digests)
     if why_stale(stage, graph, digests) is None:
         logger.info("up to date")
         return
+    with logged_to(STATE / "logs" / f"{stage.name}.log"):
+        _build(stage, graph, work, digests)
 
+
+def _build(stage: Stage, graph: Graph, work: Callable[[Step], None], digests: Digests) -> None:
     recipe = Recipe.current(stage, graph, digests)
     draft = STATE / "drafts" / stage.name
     shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
