@@ -1,6 +1,5 @@
 """Choosing and installing builds, on made-up drivers and stand-in wheels."""
 
-import json
 import os
 import re
 import shutil
@@ -114,13 +113,14 @@ def environment(monkeypatch, tmp_path):
         names = [name for name in here.versions if re.fullmatch(family, name)]
         return {name: SimpleNamespace(version=here.versions[name]) for name in names}
 
-    def swap_in(build, family):
+    def swap_in(build, family, accept):
         here.swaps.append(build.requirements[0])
         if build.module in here.unreachable:
             raise PareflowError("no route")
         name, _, version = build.requirements[0].partition("==")
         here.versions[name] = version
         here.working.add(build.module)
+        accept()
 
     def check(module, gpu):
         if module not in here.working:
@@ -172,43 +172,59 @@ def test_a_host_without_torch_gets_none(environment):
 
 
 SWAP = """
-import json, sys
+import os, signal, sys
 from pareflow.builds.choice import Build
-from pareflow.builds.swap import swap_in
+from pareflow.builds.swap import restore, swap_in
 from pareflow.errors import PareflowError
-for name in sys.argv[1:]:
+
+def refuse():
+    raise PareflowError("no kernel ran")
+
+trials = {"works": list, "fails": refuse, "killed": lambda: os.kill(os.getpid(), signal.SIGKILL)}
+restore()
+for name, trial in (each.split(":") for each in sys.argv[1:]):
     try:
-        error = swap_in(Build("standin", (name,)), "standin-.*")
+        swap_in(Build("standin", (name,)), "standin-.*", trials[trial])
     except PareflowError as failure:
-        error = str(failure)
-    from pathlib import Path
-    files = [each for each in Path(sys.prefix).rglob("*") if "standin" in str(each)]
-    print(json.dumps([error, sorted(each.name for each in files if each.is_dir() or
-        each.suffix == ".py"), next(Path(sys.prefix).rglob("standin/__init__.py")).read_text()]))
+        print(failure)
 """
 
 
-def test_pip_swaps_builds_that_share_files_and_a_failure_changes_nothing(tmp_path):
-    for build, code in {"cpu": "CPU = 1", "gpu": "GPU = 1", "bad": "import libcudnn"}.items():
-        info = f"standin_{build}-1.dist-info"
-        with zipfile.ZipFile(tmp_path / f"standin_{build}-1-py3-none-any.whl", "w") as wheel:
-            wheel.writestr("standin/__init__.py", code)
-            wheel.writestr(f"standin/{build}.py", "")
-            about = f"Metadata-Version: 2.1\nName: standin-{build}\nVersion: 1\n"
-            wheel.writestr(f"{info}/METADATA", about)
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-            wheel.writestr(f"{info}/RECORD", "")
+def write_wheel(folder, name, version, files, needs=""):
+    info = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        for file in files:
+            wheel.writestr(file, f"# {name} {version}")
+        about = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        wheel.writestr(f"{info}/METADATA", about + (needs and f"Requires-Dist: {needs}\n"))
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+def test_pip_swaps_builds_that_share_files_and_a_failure_or_a_kill_changes_nothing(tmp_path):
+    for version, build in enumerate(("cpu", "gpu")):
+        files = "standin/__init__.py", f"standin/{build}.py"
+        write_wheel(tmp_path, f"standin_{build}", 1, files, needs=f"kernels=={version}")
+        write_wheel(tmp_path, "kernels", version, ["kernels.py"])
     venv.create(tmp_path / "venv", symlinks=True)
     site = next((tmp_path / "venv").glob("lib/*/site-packages"))
     (site / "ours.pth").write_text(f"{sysconfig.get_path('purelib')}\n{CHECKOUT / 'src'}\n")
     offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path), "PIP_CONFIG_FILE": os.devnull}
-    names = [f"standin-{build}" for build in ("cpu", "absent", "bad", "gpu")]
-    command = [tmp_path / "venv/bin/python", "-c", SWAP, *names]
-    said = subprocess.check_output(command, env=os.environ | offline)
-    cpu, absent, bad, gpu = map(json.loads, said.splitlines())
-    assert absent == ["No matching distribution found for standin-absent", *cpu[1:]]
-    assert bad == ["ModuleNotFoundError: No module named 'libcudnn'", *cpu[1:]]
-    assert gpu == [None, sorted(name.replace("cpu", "gpu") for name in cpu[1]), "GPU = 1"]
+
+    def swap(*swaps):
+        command = [tmp_path / "venv/bin/python", "-c", SWAP, *swaps]
+        ran = subprocess.run(command, env=os.environ | offline, stdout=subprocess.PIPE, text=True)
+        paths = [path for path in (tmp_path / "venv").rglob("*") if path.suffix != ".pyc"]
+        return ran.stdout, {path: path.suffix == ".py" and path.read_text() for path in paths}
+
+    _, before = swap("standin-cpu:works")
+    said = "No matching distribution found for standin-absent\nno kernel ran\n"
+    assert swap("standin-absent:works", "standin-gpu:fails") == (said, before)
+    assert swap("standin-gpu:killed")[1] != before
+    assert swap() == ("", before)
+    _, after = swap("standin-gpu:works")
+    assert {*after.values()} == {False, "# standin_gpu 1", "# kernels 1"}
+    assert not [path for path in after if "cpu" in path.name or "replaced" in path.name]
 
 
 def test_openvino_is_described_without_its_telemetry(tmp_path, monkeypatch):

@@ -3,7 +3,9 @@
 import logging
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from pareflow.builds.checks import check
 from pareflow.builds.choice import FAMILIES, PARTS, Build, choose_builds
 from pareflow.builds.machine import Machine, this_machine
-from pareflow.builds.swap import installed, swap_in
+from pareflow.builds.swap import installed, restore, swap_in
 from pareflow.errors import PareflowError
 
 logger = logging.getLogger(__name__)
@@ -35,6 +37,7 @@ def install_builds(*, once: bool = False) -> list[str]:
     `once` goes by the record, if there is one: a part is touched only if pareflow's choice for it
     has moved since, as with a new pin, and nobody has installed another build by hand.
     """
+    restore()
     record = (_recorded() if once else None) or Record(this_machine())
     failed = []
     for part in PARTS:
@@ -56,26 +59,22 @@ def _install_first(part: str, builds: list[Build], *, keep: list[Build]) -> bool
         logger.warning("%s: no build suits this machine, so it stays as it is", part)
         return True
     for build in builds:
-        if build in keep and _works(build, logging.DEBUG):
-            return True
+        with suppress(PareflowError):
+            if build in keep:
+                _require_it_works(build)
+                return True
         logger.info("%s: installing %s", part, " ".join(build.requirements))
         try:
-            swap_in(build, FAMILIES[build.module])
+            swap_in(build, FAMILIES[build.module], accept=partial(_require_it_works, build))
         except (PareflowError, OSError) as error:
             logger.warning("%s: that failed, and what was here stays: %s", part, error)
         else:
-            if _works(build, logging.WARNING):
-                return True
+            return True
     return False
 
 
-def _works(build: Build, level: int) -> bool:
-    try:
-        logger.info("%s %s", build.module, check(build.module, gpu=True))
-    except PareflowError as error:
-        logger.log(level, "%s", error)  # quietly, if a build is about to replace it
-        return False
-    return True
+def _require_it_works(build: Build) -> None:
+    logger.info("%s %s", build.module, check(build.module, gpu=True))
 
 
 def _recorded() -> Record | None:
