@@ -34,6 +34,9 @@ from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.export import export_onnx
 from pareflow.models.graphs import precision_of
+from pareflow.quantize.candidates import plainly_rounded
+from pareflow.quantize.histogram import Range
+from pareflow.quantize.source import Source
 from pareflow.runtimes.absences import absences_in
 from pareflow.runtimes.catalogue import engine_versions
 from pareflow.runtimes.tensorrt.flavour import open_flavour
@@ -142,6 +145,27 @@ def test_rewritten_graphs_build_and_compute_the_same(tmp_path, built_from, case)
     signature = onnx2trt(file := case(tmp_path / "m.onnx"), tmp_path / "e", "fp16").signature
     (images,) = made_up_inputs(signature, 2, None, {})
     assert error(run(built_from[0], images)[0], run(file, images)[0]) < 0.01
+
+
+def test_an_int8_graph_may_have_functions(quantized, tmp_path):
+    model = onnx.load(quantized / "model.int8.tensorrt.onnx")
+    text = '<domain: "own", opset_import: ["" : 17]> Gate (x) => (y) { y = Relu(x) }'
+    model.functions.append(onnx.parser.parse_function(text))
+    model.opset_import.add(domain="own", version=1)
+    gate = next(node for node in model.graph.node if node.op_type == "Relu")
+    gate.domain, gate.op_type = "own", "Gate"
+    onnx.save(model, tmp_path / "m.onnx")
+    assert onnx2trt(tmp_path / "m.onnx", tmp_path / "e", "int8").size_bytes
+
+
+def test_the_check_allows_for_int8s_sensitivity_when_the_input_is_bytes(tmp_path):
+    source = Source.load(engine_cases.transposed_bytes(tmp_path / "m.onnx"))
+    ranges = {node.output[0]: Range(-255, 255) for node in source.model.graph.node}
+    onnx.save(model := plainly_rounded(source.model, ranges), tmp_path / "q.onnx")
+    signature = signature_of(model.graph, [8], {})
+    inputs = made_up_inputs(signature, 8, None, {})
+    reference = Reference(tmp_path / "q.onnx", signature, "int8", threads=1)
+    assert reference.judge(8, inputs, run(model, inputs[0], simulated=True)).allowed > 0.03
 
 
 def test_quantize_statics_defaults_get_a_message(quantized, tmp_path):

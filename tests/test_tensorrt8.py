@@ -13,6 +13,7 @@ from pareflow.engines.tensorrt8 import weakly_typed
 from pareflow.errors import PareflowError
 from pareflow.models.export import export_onnx
 from pareflow.models.graphs import attribute
+from pareflow.models.opsets import portable
 from pareflow.quantize.candidates import plainly_rounded
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.source import Source
@@ -59,6 +60,43 @@ def test_what_opset_17_cannot_say_is_named(tmp_path):
     padded = b.op("Pad", b.images, pads, mode="wrap", name="around")
     with pytest.raises(PareflowError, match=r"cannot express around \(Pad\)"):
         network_for(b.save(tmp_path / "m.onnx", padded, opset=19))
+
+
+def model_of(body, functions):
+    return onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["" : 20, "own" : 1]>
+        g (float[2, 4, 6, 1] x) => (float[a, b, c, d] y) {{ {body} }} {functions}"""
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "lowers"),
+    [
+        ('y = Gelu <approximate = "tanh"> (x)', True),
+        ("y = AveragePool <kernel_shape = [2, 1], dilations = [1, 1]> (x)", True),
+        ("y = AveragePool <kernel_shape = [2, 1], dilations = [2, 1]> (x)", False),
+        ('y = ReduceMean(x, "")', True),
+        ("y = own.Mean(x)", True),
+        ("y = DFT(x)", False),
+        ("b = Greater(x, x) m = ReduceMax(b) y = Cast <to = 1> (m)", False),
+    ],
+)
+def test_a_graph_is_lowered_only_where_its_meaning_stays(body, lowers):
+    mean = """<domain: "own", opset_import: ["" : 20]>
+    Mean (x) => (y) { axes = Constant <value_ints = [2]> () y = ReduceMean(x, axes) }"""
+    model = onnx.shape_inference.infer_shapes(model_of(body, functions=mean))
+    onnx.checker.check_model(lowered := portable(model), full_check=True)
+    assert lowered.opset_import[0].version == (17 if lowers else 20)
+    x = np.random.default_rng(0).standard_normal((2, 4, 6, 1), np.float32)
+    np.testing.assert_allclose(run(lowered, x)[0], run(model, x)[0], atol=1e-5)
+
+
+def test_constants_of_two_rewrites_get_names_of_their_own(tmp_path):
+    b = Builder()
+    mean = b.op("ReduceMean", b.op("Gelu", b.images), b.constant([2], dtype=np.int64))
+    unit = b.op("LayerNormalization", mean, b.constant(np.ones(16)))
+    network, images = network_for(file := b.save(tmp_path / "m.onnx", unit, opset=20), (8, 5))
+    assert error(run(network.file, images)[0], run(file, images)[0]) < 1e-4
 
 
 def test_our_exports_need_no_rewriting(tmp_path):

@@ -64,7 +64,9 @@ def distance(expected: NDArray[Any], actual: NDArray[Any]) -> float:
 
 
 def _nudged(array: NDArray[Any]) -> NDArray[Any]:
+    noise = np.random.default_rng(0).standard_normal(array.shape, np.float32)
+    if array.dtype == np.uint8:  # one pixel in a hundred moves a step, which is about as much
+        return np.asarray(np.rint(array + 0.2 * noise).clip(0, 255), np.uint8)
     if array.dtype.kind != "f":
         return array
-    noise = np.random.default_rng(0).standard_normal(array.shape, np.float32)
     return np.asarray(array * (1 + _NUDGE * noise), array.dtype)

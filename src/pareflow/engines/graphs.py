@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.external_data_helper import uses_external_data
+from onnx.inliner import inline_local_functions
 
 from pareflow.engines.check import distance
 from pareflow.engines.inputs import made_up_inputs
@@ -97,7 +98,7 @@ def build_graph(
     ]
     unchecked = False
     if source is None:
-        name_every_node((chosen := read_whole_onnx(file)).graph)
+        name_every_node((chosen := inline_local_functions(read_whole_onnx(file))).graph)
     elif precision == "fp16":
         chosen = source.model
     elif cache_file and (guarded := _guarded_graph_beside(cache_file, source)):

@@ -33,7 +33,7 @@ def weakly_typed(graph: BuildGraph, file: Path, version: tuple[int, ...]) -> Net
     proto = with_bytes_cast_first(read_whole_onnx(graph.file))
     model = ir.from_proto(shape_inference.infer_shapes(proto))
     state_kernel_shapes(model)
-    if stuck := [f"{node.name} ({node.op_type})" for node in lower_opset(model)]:
+    if stuck := [f"{n.name or n.outputs[0].name} ({n.op_type})" for n in lower_opset(model)]:
         raise PareflowError(
             f"TensorRT {version[0]} reads opset {PORTABLE_OPSET} at most, which cannot express "
             f"{some_of(stuck)}. Export the model at that opset, or use TensorRT 10."

@@ -106,7 +106,7 @@ class Buffer:
         if (array.shape, array.dtype) != (self.host.shape, self.host.dtype):
             raise PareflowError(
                 f"On the GPU, this input must be {self.host.dtype} {list(self.host.shape)}, not "
-                f"{array.dtype} {list(array.shape)}."
+                f"{array.dtype} {list(array.shape)}. A NumPy array would be converted."
             )
         array.wait()
         size = array.nbytes // len(array.addresses)

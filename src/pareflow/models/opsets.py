@@ -2,8 +2,8 @@
 
 import numpy as np
 import onnx_ir as ir
-from onnx import ModelProto, defs, helper, version_converter
-from onnx_ir.passes.common import RemoveUnusedNodesPass
+from onnx import AttributeProto, ModelProto, defs, helper, version_converter
+from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass, RemoveUnusedNodesPass
 
 from pareflow.errors import PareflowError, first_line
 from pareflow.models.rewriting import Rewrite
@@ -54,6 +54,7 @@ def lower_opset(model: ir.Model) -> list[ir.Node]:
     """To 17, in place, which ONNX's converter cannot do. Returns the nodes that 17 cannot hold."""
     if (opset := model.opset_imports.get("", 0)) <= PORTABLE_OPSET:
         return []
+    ir.passes.Sequential(InlinePass(), RemoveUnusedFunctionsPass())(model)
     nodes = [node for node in model.graph.all_nodes() if not node.domain]
     stuck = [node for node in nodes if not _lower(Rewrite(node), opset)]
     model.opset_imports[""], model.ir_version = PORTABLE_OPSET, 8
@@ -63,28 +64,44 @@ def lower_opset(model: ir.Model) -> list[ir.Node]:
 
 def _lower(r: Rewrite, opset: int) -> bool:
     node, operator = r.node, r.node.op_type
-    if operator == "Gelu" and r.get("approximate", "none") == "none":
+    if operator == "Gelu":
         return _gelu(r)
     if not defs.has(operator, PORTABLE_OPSET):
         return False
     old, new = (defs.get_schema(operator, version) for version in (PORTABLE_OPSET, opset))
     for name in node.attributes.keys() - old.attributes:
-        default = new.attributes[name].default_value
-        value = default.type and ir.serde.deserialize_attribute(default).value
-        if default.type and node.attributes[name].value == value:
+        if _changes_nothing(node.attributes[name], new.attributes[name].default_value):
             del node.attributes[name]
     if operator == "Split":
         _split(r)
     elif operator.startswith("Reduce") and "axes" in old.attributes:
         _reduce(r)
+    elif old.attributes.keys() - new.attributes:  # now an input, perhaps with another default
+        return False
     name, choices = _LATER_CHOICES.get(operator, ("", set()))
-    fits = node.attributes.keys() <= old.attributes.keys() and len(node.inputs) <= old.max_input
+    fits = node.attributes.keys() <= old.attributes.keys() and _takes_inputs(old, node)
     return fits and r.get(name, None) not in choices
+
+
+def _changes_nothing(attribute: ir.Attr, default: AttributeProto) -> bool:
+    if attribute.name == "dilations":
+        return set(attribute.value) == {1}
+    return bool(default.type and attribute.value == ir.serde.deserialize_attribute(default).value)
+
+
+def _takes_inputs(schema: defs.OpSchema, node: ir.Node) -> bool:
+    return len(node.inputs) <= schema.max_input and all(
+        f"tensor({value.type.dtype.name.lower()})" in formal.types
+        for formal, value in zip(schema.inputs, node.inputs, strict=False)
+        if value and isinstance(value.type, ir.TensorType)
+    )
 
 
 def _reduce(r: Rewrite) -> None:
     """The axes were an attribute."""
-    if (axes := r.known(1)) is not None and axes.size:
+    if not any(r.inputs[1:]):
+        r.node.resize_inputs(1)
+    elif (axes := r.known(1)) is not None and axes.size:
         r.end(r.node.op_type, r.inputs[0], axes=axes.tolist(), keepdims=r.get("keepdims", 1))
 
 
@@ -99,6 +116,15 @@ def _split(r: Rewrite) -> None:
 def _gelu(r: Rewrite) -> bool:
     if not (x := r.inputs[0]) or x.dtype is None:
         return False
-    half, one, root = (r.constant(np.array(n, x.dtype.numpy())) for n in (0.5, 1, 2**0.5))
-    r.end("Mul", r.add("Mul", x, r.add("Add", r.add("Erf", r.add("Div", x, root)), one)), half)
+    dtype = x.dtype.numpy()
+
+    def number(value: float) -> ir.Value:
+        return r.constant(np.array(value, dtype))
+
+    if r.get("approximate", "none") == "none":
+        curve = r.add("Erf", r.add("Div", x, number(2**0.5)))
+    else:
+        cubic = r.add("Add", x, r.add("Mul", r.add("Pow", x, number(3)), number(0.044715)))
+        curve = r.add("Tanh", r.add("Mul", cubic, number((2 / np.pi) ** 0.5)))
+    r.end("Mul", r.add("Mul", x, r.add("Add", curve, number(1))), number(0.5))
     return True

@@ -1,5 +1,6 @@
 """Replacing one node of an ONNX graph with others."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ class Rewrite:
         return None if tensor is None else tensor.numpy()
 
     def constant(self, values: Any) -> ir.Value:
-        name = f"lowered {len(self.graph.initializers)}"
+        taken = self.graph.initializers
+        name = next(f"lowered {n}" for n in count(len(taken)) if f"lowered {n}" not in taken)
         tensor = ir.tensor(np.array(values, order="C"), name=name)
         self.graph.register_initializer(value := ir.val(name, const_value=tensor))
         return value
