@@ -73,7 +73,8 @@ class Model:
         return file
 
     def crops(self, photographs: Path, labelled: bool = False) -> Crops:
-        card, folder = read_card(self.onnx()), self.work / "crops" / self.family / photographs.name
+        card = read_card(self.onnx())
+        folder = self.work / "crops" / self.family / ("evaluation" if labelled else "calibration")
         classes = ClassIndex(card.class_names, card.outputs) if labelled else None
         if not folder.exists():
             draw_from_folder(photographs, folder, card.preprocessing, 50_000, classes)

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 from onnx import AttributeProto, ModelProto, defs, helper, version_converter
-from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
 from pareflow.errors import PareflowError, first_line
 from pareflow.models.rewriting import Rewrite
@@ -54,7 +54,8 @@ def lower_opset(model: ir.Model) -> list[ir.Node]:
     """To 17, in place, which ONNX's converter cannot do. Returns the nodes that 17 cannot hold."""
     if (opset := model.opset_imports.get("", 0)) <= PORTABLE_OPSET:
         return []
-    ir.passes.Sequential(InlinePass(), RemoveUnusedFunctionsPass())(model)
+    InlinePass()(model)
+    model.functions.clear()  # those that nothing called
     nodes = [node for node in model.graph.all_nodes() if not node.domain]
     stuck = [node for node in nodes if not _lower(Rewrite(node), opset)]
     model.opset_imports[""], model.ir_version = PORTABLE_OPSET, 8
