@@ -1,4 +1,5 @@
 from copy import deepcopy
+from dataclasses import replace
 
 import networks
 import pytest
@@ -74,6 +75,17 @@ def test_norms_activations_and_bare_parameters_shrink_with_their_layer():
     assert widths(pruned) == [8, 6, 6]
     assert (module.group_norm.num_channels, module.activate.num_parameters) == (8, 8)
     assert (module.layer_norm.normalized_shape, module.scale.shape) == ((8,), (6,))
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [nn.ELU(inplace=True), nn.Hardtanh(inplace=True), nn.LeakyReLU(), nn.LogSigmoid()],
+    ids=str,
+)
+def test_channels_are_followed_through_any_activation(activation):
+    module = nn.Sequential(nn.Conv2d(3, 8, 1), activation, networks.head(8)).eval()
+    model = replace(networks.load("chain"), module=module)
+    assert widths(networks.prune(model, 0.5)) == [4, networks.CLASSES]
 
 
 def test_the_filters_of_least_l1_norm_go():

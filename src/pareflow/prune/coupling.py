@@ -255,7 +255,10 @@ _OPERATORS: dict[_Rule, str] = {
     _Tracer.linear: "linear",
     _Tracer.convolution: "conv1d conv2d",
     _Tracer.per_channel: "batch_norm instance_norm group_norm prelu",
-    _Tracer.broadcast: "expand expand_as hardswish mish relu6",
+    _Tracer.broadcast: (  # with the activations that some torch does not tag as pointwise
+        "expand expand_as elu gelu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid mish "
+        "relu6 selu"
+    ),
     _Tracer.layer_norm: "layer_norm rms_norm",
     _Tracer.resize: (
         "max_pool1d avg_pool1d adaptive_max_pool1d adaptive_max_pool2d "
