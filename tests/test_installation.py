@@ -36,6 +36,8 @@ def absent():
     while pending:
         requirement = Requirement(pending.pop())
         name = canonicalize_name(requirement.name)
+        if name == "onnxruntime":  # which may be the GPU's build
+            name = canonicalize_name(metadata.packages_distributions()[name][0])
         if name not in needed and (
             not requirement.marker or requirement.marker.evaluate({"extra": ""})
         ):
