@@ -1,6 +1,5 @@
 """The peer: int8 from TensorRT's own entropy calibration, which TensorRT 11 no longer has."""
 
-import hashlib
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -14,6 +13,7 @@ from pareflow.engines.builder import kept_timings
 from pareflow.engines.networks import Network
 from pareflow.engines.settings import Settings
 from pareflow.engines.toolchain import Toolchain
+from pareflow.formats import sha256_of
 from pareflow.images.crops import Crops
 from pareflow.runtimes.tensorrt.flavour import FULL, open_flavour
 from pareflow.runtimes.tensorrt.record import EngineRecord
@@ -51,9 +51,8 @@ def build(model: Model, engine: Path, given: Crops | Path) -> None:
 
 def record_like(ours: Path, engine: Path) -> None:
     """So that both run in `InferenceTRT`."""
-    plan = engine.read_bytes()
-    digest = hashlib.sha256(plan).hexdigest()
-    replace(EngineRecord.load(ours), size_bytes=len(plan), sha256=digest).save(engine)
+    size, digest = engine.stat().st_size, sha256_of(engine)
+    replace(EngineRecord.load(ours), size_bytes=size, sha256=digest).save(engine)
 
 
 def _calibrator(api: Any, given: Crops | Path) -> Any:

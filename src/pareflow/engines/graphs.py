@@ -81,7 +81,7 @@ def build_graph(
         raise PareflowError(f"{file} is in {own}. Build it as {own}, or give the float32 model.")
     if precision == "fp32" or has_float16(model.graph):
         return BuildGraph(file, precision, None, preprocessing)
-    if own != precision == "int8" and calib is None:
+    if (own, precision) == ("fp32", "int8") and calib is None:
         raise PareflowError(
             "int8 needs a calibration: give a cache file (--cache) or a Calibration. "
             "`pareflow quantize` makes the cache."

@@ -42,7 +42,7 @@ def portable(model: ModelProto) -> ModelProto:
 
 
 def state_kernel_shapes(model: ir.Model) -> None:
-    """ONNX lets the weight imply it, but TensorRT 8 does not look past a DequantizeLinear."""
+    """ONNX lets the weight imply it, but X2Paddle needs it, as does TensorRT 8 for int8."""
     for node in model.graph.all_nodes():
         if node.op_type == "Conv" and (weight := node.inputs[1]) and weight.shape is not None:
             sizes = [size for size in weight.shape[2:] if isinstance(size, int)]

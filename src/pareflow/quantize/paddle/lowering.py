@@ -5,7 +5,7 @@ import onnx_ir as ir
 from onnx import ModelProto, shape_inference
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from pareflow.models.opsets import lower_opset
+from pareflow.models.opsets import lower_opset, state_kernel_shapes
 from pareflow.models.rewriting import Rewrite, spell_out_layer_normalization
 
 _OPSET = 13
@@ -15,6 +15,7 @@ def lowered(model: ModelProto) -> ModelProto:
     """What no rule covers is left to X2Paddle, and to the comparison with ONNX Runtime."""
     graph = (converted := ir.from_proto(shape_inference.infer_shapes(model))).graph
     lower_opset(converted)
+    state_kernel_shapes(converted)
     for node in list(graph):
         if rule := _RULES.get(node.op_type):
             rule(Rewrite(node))
@@ -39,11 +40,6 @@ def _clip(r: Rewrite) -> None:
             return
         limits[name] = float(known.item()) if value else limits[name]
     r.end("Clip", r.inputs[0], **limits)
-
-
-def _conv(r: Rewrite) -> None:
-    if (weight := r.known(1)) is not None:
-        r.node.attributes.add(ir.AttrInt64s("kernel_shape", weight.shape[2:]))
 
 
 def _pool(r: Rewrite) -> None:
@@ -104,7 +100,6 @@ _RULES = {
     "AveragePool": _pool,
     "BatchNormalization": _batch_normalization,
     "Clip": _clip,
-    "Conv": _conv,
     "Gemm": _gemm,
     "HardSwish": _hard_swish,
     "LayerNormalization": spell_out_layer_normalization,
