@@ -15,7 +15,7 @@ for target, stamps in schedule.targets().items():
         input: stamps
 
 
-for stage in schedule.graph.stages.values():
+for stage in schedule.pipeline.stages.values():
 
     rule:
         name: stage.name

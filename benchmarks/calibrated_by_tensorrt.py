@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from zoo import BATCHES, Model
 
-from pareflow.engines import tensorrt8
-from pareflow.engines.builder import kept_timings
-from pareflow.engines.networks import Network
-from pareflow.engines.settings import Settings
-from pareflow.engines.toolchain import Toolchain
+from pareflow.backends.tensorrt import tensorrt8
+from pareflow.backends.tensorrt.builder import kept_timings
+from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.flavour import FULL, open_flavour
+from pareflow.backends.tensorrt.networks import Network
+from pareflow.backends.tensorrt.record import EngineRecord
+from pareflow.backends.tensorrt.signature import profiles_for
+from pareflow.backends.tensorrt.toolchain import Toolchain
 from pareflow.formats import sha256_of
 from pareflow.images.crops import Crops
-from pareflow.runtimes.tensorrt.flavour import FULL, open_flavour
-from pareflow.runtimes.tensorrt.record import EngineRecord
-from pareflow.runtimes.tensorrt.signature import profiles_for
 
 _BATCH, _BATCHES = 100, 5  # NVIDIA advises about 500 photographs
 

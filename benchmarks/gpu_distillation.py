@@ -9,13 +9,13 @@ import torch
 from zoo import Model, options
 
 from pareflow import Stopwatch
+from pareflow.backends.torch.backend import torch_device
 from pareflow.images.crops import Crops
 from pareflow.measure.statistics import paired_change
 from pareflow.models.checkpoint import load_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.loading import load_model
 from pareflow.prune.finetune import Finetuning, finetune
-from pareflow.runtimes.pytorch import torch_device
 
 SECONDS, PILOT_EPOCHS = 60, 3
 

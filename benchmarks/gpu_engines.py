@@ -12,11 +12,11 @@ import numpy as np
 from zoo import BATCHES, DENSE, FAMILIES, Model, options, tensorrt_or_exit, variants
 
 from pareflow import InferenceTRT
-from pareflow.host import usable_cores
-from pareflow.measure.accuracy import rank_classes
+from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
+from pareflow.measure.host import usable_cores
 from pareflow.measure.interleave import time_interleaved
+from pareflow.measure.quality import rank_classes
 from pareflow.measure.statistics import paired_change, speedup
-from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
 
 MOST_LOST, RESNET_SPEEDUP = 1, 1.4  # of int8: points below float, and over fp16 at batch 100
 OURS = ("fp16", "int8")

@@ -13,13 +13,13 @@ import torch
 from zoo import BATCHES, DENSE, Model, options, tensorrt_or_exit
 
 from pareflow import InferenceTRT
+from pareflow.backends.tensorrt.flavour import Flavour
+from pareflow.backends.torch.backend import TorchRunner
 from pareflow.measure.interleave import time_interleaved
 from pareflow.measure.statistics import speedup
 from pareflow.models.checkpoint import save_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.metadata import read_card
-from pareflow.runtimes.pytorch import TorchRunner
-from pareflow.runtimes.tensorrt.flavour import Flavour
 
 # Over eager fp32, by batch size.
 FP16_TARGETS, ENGINE_TARGETS = {1: 4.0, 100: 2.3}, {1: 10.0, 100: 1.0}

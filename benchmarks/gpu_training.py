@@ -2,11 +2,11 @@
 
 import torch
 
+from pareflow.backends.torch.backend import torch_device
 from pareflow.measure.training.benchmark import benchmark_training
 from pareflow.measure.training.results import OK, Protocol
 from pareflow.models.loading import load_model
 from pareflow.prune.variant import Variant, shrink
-from pareflow.runtimes.pytorch import torch_device
 
 RATIOS = (0, 0.5)
 

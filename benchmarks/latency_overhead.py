@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pareflow.host import usable_cores
-from pareflow.measure.onnx_files import time_onnx_files
+from pareflow.measure.files import time_onnx_files
+from pareflow.measure.host import usable_cores
 from pareflow.measure.statistics import speedup
 from pareflow.models.export import export_onnx
 from pareflow.models.loading import load_model

@@ -7,9 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pareflow.images.datasets import draw_from_folder
 from pareflow.images.folders import find_photographs
 from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.sets import draw_from_folder
 
 TARGET = 1.1
 

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 from commands import run_pareflow
 
-from pareflow.host import usable_cores
+from pareflow.backends.catalogue import paddle_versions
 from pareflow.images.classes import ClassIndex
-from pareflow.images.datasets import draw_from_folder
-from pareflow.measure.accuracy import rank_classes
+from pareflow.images.sets import draw_from_folder
+from pareflow.measure.host import usable_cores
 from pareflow.measure.latency import time_versions
+from pareflow.measure.quality import rank_classes
 from pareflow.measure.statistics import paired_change, speedup
 from pareflow.models.card import ONNX
 from pareflow.models.metadata import read_card
-from pareflow.runtimes.catalogue import paddle_versions
 
 MOST_LOST, LARGEST = 1, 0.26  # points, and the share of the float model's size, by default
 SETTINGS = [

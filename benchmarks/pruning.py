@@ -16,17 +16,17 @@ import torch_pruning
 from commands import run_pareflow
 from torch import nn
 
-from pareflow.host import usable_cores
+from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
 from pareflow.images.classes import ClassIndex
-from pareflow.images.datasets import draw_from_folder
-from pareflow.measure.accuracy import rank_classes
-from pareflow.measure.onnx_files import time_onnx_files
+from pareflow.images.sets import draw_from_folder
+from pareflow.measure.files import time_onnx_files
+from pareflow.measure.host import usable_cores
+from pareflow.measure.quality import rank_classes
 from pareflow.measure.statistics import paired_change, speedup
 from pareflow.models.card import ONNX, Cost
 from pareflow.models.classifier import Classifier
 from pareflow.models.export import export_onnx
 from pareflow.models.loading import load_model
-from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
 
 RESNET18 = "timm:resnet18.tv_in1k"
 # For ResNet-18: the most points lost, and the least speed-up.

@@ -12,18 +12,18 @@ import numpy as np
 import onnx
 from commands import run_pareflow
 
-from pareflow.host import usable_cores
+from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
+from pareflow.graph.sessions import open_session
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
-from pareflow.images.datasets import draw_from_folder
-from pareflow.measure.accuracy import rank_classes
-from pareflow.measure.onnx_files import time_onnx_files
+from pareflow.images.sets import draw_from_folder
+from pareflow.measure.files import time_onnx_files
+from pareflow.measure.host import usable_cores
+from pareflow.measure.quality import rank_classes
 from pareflow.measure.statistics import paired_change, speedup
 from pareflow.models.card import INT8_ONNX, ONNX
 from pareflow.models.metadata import read_card
-from pareflow.models.sessions import open_session
 from pareflow.quantize.record import INT8_TENSORRT, Quantization
-from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
 
 RESNET18 = "timm:resnet18.tv_in1k"
 # The most points lost, the largest share of the float file's size, and the least of the MACs.

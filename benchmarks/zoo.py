@@ -8,17 +8,17 @@ from pathlib import Path
 from commands import run_pareflow
 
 from pareflow import Stopwatch, onnx2trt
-from pareflow.engines.settings import Settings
-from pareflow.engines.toolchain import Toolchain
+from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.flavour import Flavour
+from pareflow.backends.tensorrt.record import engine_name
+from pareflow.backends.tensorrt.toolchain import Toolchain
 from pareflow.errors import UnavailableError
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
-from pareflow.images.datasets import draw_from_folder
+from pareflow.images.sets import draw_from_folder
 from pareflow.models.card import ONNX
 from pareflow.models.metadata import read_card
 from pareflow.quantize.cache import CACHE
-from pareflow.runtimes.tensorrt.flavour import Flavour
-from pareflow.runtimes.tensorrt.record import engine_name
 
 BATCHES = (1, 100)
 # Each source, and how its variants are pruned. A budget factors layers, and a ratio does not.

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from pareflow.images.datasets import draw_from_folder
+from pareflow.images.sets import draw_from_folder
 
 COLOURS = {
     "red": (0, 0, 200),

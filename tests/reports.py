@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from pareflow.host import describe_host
+from pareflow.backends.catalogue import Version
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.preprocessing import Preprocessing
+from pareflow.measure.host import describe_host
 from pareflow.measure.latency import Timing, Timings
 from pareflow.models.card import Card, Cost
 from pareflow.report.results import Results
 from pareflow.report.rows import Row
-from pareflow.runtimes.catalogue import Version
 
 TINY = Preprocessing(1, (1, 1))
 

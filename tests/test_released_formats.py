@@ -13,11 +13,14 @@ import torch
 from onnx_models import error, run
 
 from pareflow import PartitionedModel, Predictor, onnx2trt
+from pareflow.backends.absences import absences_in
+from pareflow.backends.paddle.record import PaddleRecord
+from pareflow.backends.tensorrt.record import EngineRecord
 from pareflow.flow.receipts import Receipt
 from pareflow.flow.settings import read_settings
 from pareflow.images.crops import Crops
-from pareflow.measure.accuracy import load_predictions
 from pareflow.measure.latency import Timings
+from pareflow.measure.quality import load_predictions
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.checkpoint import load_checkpoint
 from pareflow.models.int8_checkpoint import load_int8_checkpoint
@@ -25,14 +28,11 @@ from pareflow.models.metadata import read_card
 from pareflow.partition.manifest import Manifest
 from pareflow.partition.plan import Balanced, Cuts, read_plan
 from pareflow.prune.finetune import Finetuning, finetune
-from pareflow.prune.record import Record
+from pareflow.prune.record import PruningRecord
 from pareflow.quantize.cache import Cache
+from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.record import Quantization
-from pareflow.quantize.source import Source
 from pareflow.report.comparison import read_results
-from pareflow.runtimes.absences import absences_in
-from pareflow.runtimes.paddle.record import PaddleRecord
-from pareflow.runtimes.tensorrt.record import EngineRecord
 
 STORED = Path(__file__).with_name("released") / "1"
 ONNX, CACHE = STORED / "recommended/model.onnx", STORED / "quantized/calibration.cache"
@@ -66,7 +66,7 @@ def assert_holds(opened, stored):
 @pytest.mark.parametrize(
     ("name", "load"),
     [
-        ("checkpoint/pruning.json", lambda file: Record.load(file.parent)),
+        ("checkpoint/pruning.json", lambda file: PruningRecord.load(file.parent)),
         ("checkpoint/step.json", lambda file: Receipt.read(file.parent)),
         ("crops/index.json", lambda file: Crops.load(file.parent)),
         ("model.int8.engine.json", lambda file: EngineRecord.load(file.with_suffix(""))),
@@ -136,7 +136,7 @@ def test_the_parts_run_as_the_whole(images):
 
 
 def test_the_cache_fits_its_model_and_builds_an_engine(tmp_path):
-    (cache := Cache.read(CACHE)).require_match(Source.load(ONNX), CACHE)
+    (cache := Cache.read(CACHE)).require_match(FloatModel.load(ONNX), CACHE)
     cache.write(tmp_path / CACHE.name)
     assert (tmp_path / CACHE.name).read_bytes() == CACHE.read_bytes()
     stored = json.loads(CACHE.with_suffix(".cache.json").read_bytes())

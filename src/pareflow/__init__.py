@@ -5,15 +5,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pareflow.engines.convert import onnx2trt
+    from pareflow.backends.predictor import Predictor
+    from pareflow.backends.tensorrt.convert import onnx2trt
+    from pareflow.backends.tensorrt.inference import InferenceTRT
     from pareflow.measure.stopwatch import Stopwatch
     from pareflow.models.from_fastai import fastai2onnx
     from pareflow.models.from_keras import keras2onnx
     from pareflow.models.from_torch import torch2onnx
     from pareflow.partition.chain import PartitionedModel
     from pareflow.quantize.calibration import Calibration
-    from pareflow.runtimes.predictor import Predictor
-    from pareflow.runtimes.tensorrt.inference import InferenceTRT
 
 __all__ = [
     "Calibration",
@@ -34,13 +34,13 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 # Imported on first use: every step imports this file, and must not come to depend on these.
 _HOMES = {
     "Calibration": "pareflow.quantize.calibration",
-    "InferenceTRT": "pareflow.runtimes.tensorrt.inference",
+    "InferenceTRT": "pareflow.backends.tensorrt.inference",
     "PartitionedModel": "pareflow.partition.chain",
-    "Predictor": "pareflow.runtimes.predictor",
+    "Predictor": "pareflow.backends.predictor",
     "Stopwatch": "pareflow.measure.stopwatch",
     "fastai2onnx": "pareflow.models.from_fastai",
     "keras2onnx": "pareflow.models.from_keras",
-    "onnx2trt": "pareflow.engines.convert",
+    "onnx2trt": "pareflow.backends.tensorrt.convert",
     "torch2onnx": "pareflow.models.from_torch",
 }
 

@@ -1,19 +1,19 @@
 """What the steps have built, as the results that the report is written from."""
 
+from pareflow.backends.absences import Absence, absences_in, skipped
 from pareflow.flow.step import Step
 from pareflow.images.crops import Crops
 from pareflow.measure.latency import TIMINGS, Timings
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.card import Card, why_no_module
 from pareflow.params import Params
-from pareflow.params.pruning import ORIGINAL
-from pareflow.prune.record import Record
+from pareflow.prune.config import ORIGINAL
+from pareflow.prune.record import PruningRecord
 from pareflow.quantize.record import Quantization
 from pareflow.report.decision import Limits
 from pareflow.report.partitions import Split
 from pareflow.report.results import Results
 from pareflow.report.rows import gather_rows
-from pareflow.runtimes.absences import Absence, absences_in, skipped
 
 _SCORING = ("reference", "accuracy", "accuracy_int8", "accuracy_engine", "accuracy_paddle")
 
@@ -33,7 +33,7 @@ def gather_results(step: Step) -> Results:
         timings=timings,
         rows=gather_rows(timings, predictions, checkpoints, evaluation.labels),
         limits=Limits(**step.params.report.model_dump()),
-        records={name: Record.load(folder) for name, folder in step.inputs("prune").items()},
+        records={name: PruningRecord.load(folder) for name, folder in step.inputs("prune").items()},
         quantizations={n: Quantization.load(f) for n, f in step.inputs("quantize").items()},
         training=TrainingResults.load(training) if training else None,
         plans={

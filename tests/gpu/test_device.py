@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from pareflow.backends.tensorrt.cuda.device import Context, index_of
+from pareflow.backends.tensorrt.cuda.driver import checked, driver, find_gpu, list_gpus
+from pareflow.backends.tensorrt.cuda.job import Job
+from pareflow.backends.tensorrt.cuda.memory import Buffer, GpuArray
 from pareflow.errors import PareflowError
-from pareflow.gpu.device import Context, index_of
-from pareflow.gpu.driver import checked, driver, find_gpu, list_gpus
-from pareflow.gpu.job import Job
-from pareflow.gpu.memory import Buffer, GpuArray
 
 pytestmark = pytest.mark.skipif(find_gpu(0) is None, reason="needs a CUDA GPU")
 

@@ -15,12 +15,12 @@ import torch
 from onnx_models import Builder, resnet
 
 from pareflow import Calibration, InferenceTRT, onnx2trt
-from pareflow.engines.self_test import small_network
-from pareflow.engines.settings import Settings
-from pareflow.engines.toolchain import Toolchain
+from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.flavour import RTX
+from pareflow.backends.tensorrt.self_test import small_network
+from pareflow.backends.tensorrt.toolchain import Toolchain
 from pareflow.errors import PareflowError, UnavailableError
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.runtimes.tensorrt.flavour import RTX
 
 try:
     TENSORRT = Toolchain.that_runs(Settings()).flavour

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from pareflow import Stopwatch
+from pareflow.backends.torch.backend import TorchRunner
 from pareflow.models.checkpoint import save_checkpoint
 from pareflow.prune.finetune import Finetuning, finetune
-from pareflow.runtimes.pytorch import TorchRunner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -40,8 +40,8 @@ def test_pytorch_replays_a_graph_on_each_new_input(tmp_path, precision):
 def test_onnx_runtime_picks_the_gpu(tmp_path):
     if "CUDAExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
         pytest.skip("needs onnxruntime-gpu")
+    from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
     from pareflow.models.export import export_onnx
-    from pareflow.runtimes.onnx_runtime import OnnxRuntimeRunner
 
     model = networks.load("residual")
     export_onnx(model, tmp_path / "model.onnx")

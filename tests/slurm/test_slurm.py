@@ -13,7 +13,7 @@ import pytest
 from tiny_workspace import build_workspace
 from workspaces import built
 
-from pareflow.host import usable_cores
+from pareflow.measure.host import usable_cores
 
 # The executor plugin drops SLURM_CONF, so it has to be here.
 CONFIG = Path("/etc/slurm/slurm.conf")

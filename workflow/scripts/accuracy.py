@@ -1,9 +1,9 @@
 """Record what one variant predicts in each runtime."""
 
+from pareflow.backends.catalogue import float_versions
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
-from pareflow.measure.accuracy import record_predictions
-from pareflow.runtimes.catalogue import float_versions
+from pareflow.measure.quality import record_predictions
 
 
 def accuracy(step: Step) -> None:

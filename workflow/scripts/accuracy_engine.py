@@ -1,9 +1,9 @@
 """Record what one variant's engines predict on this host."""
 
+from pareflow.backends.catalogue import engine_versions
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
-from pareflow.measure.accuracy import record_predictions
-from pareflow.runtimes.catalogue import engine_versions
+from pareflow.measure.quality import record_predictions
 
 
 def accuracy_engine(step: Step) -> None:

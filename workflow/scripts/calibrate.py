@@ -5,15 +5,15 @@ from pareflow.images.crops import Crops
 from pareflow.models.card import ONNX
 from pareflow.quantize.cache import CACHE
 from pareflow.quantize.calibration import Ranging, calibrate
+from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.photographs import divide
-from pareflow.quantize.source import Source
 
 
 def write_cache(step: Step) -> None:
     params = step.params.quantize
     fitting, _ = divide(Crops.load(step.input("data") / "calibration"))
     cache = calibrate(
-        Source.load(step.input("export") / ONNX),
+        FloatModel.load(step.input("export") / ONNX),
         fitting,
         Ranging(params.method, params.percentile, params.tensorrt_version),
         step.threads,

@@ -2,8 +2,8 @@
 
 from pareflow.flow.step import Step, run_step
 from pareflow.images.classes import ClassIndex, read_class_list
-from pareflow.images.datasets import Pool, find_source, write_sets
 from pareflow.images.imagenette import Archive
+from pareflow.images.sets import Pool, find_source, write_sets
 from pareflow.models.card import Card
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pareflow.engines.folders import engines_of_variant
-from pareflow.engines.settings import MIB, Settings
-from pareflow.engines.toolchain import Toolchain
+from pareflow.backends.tensorrt.config import MIB, Settings
+from pareflow.backends.tensorrt.folders import engines_of_variant
+from pareflow.backends.tensorrt.toolchain import Toolchain
 from pareflow.flow.step import Skip, Step, run_step
 from pareflow.models.card import ONNX
 from pareflow.quantize.cache import CACHE

@@ -1,15 +1,15 @@
 """Time every version of every variant, interleaved, beside the unpruned model."""
 
-from pareflow.flow.step import Step, run_step
-from pareflow.measure.latency import TIMINGS, time_versions
-from pareflow.models.card import Card
-from pareflow.params.pruning import ORIGINAL, baseline_of
-from pareflow.runtimes.catalogue import (
+from pareflow.backends.catalogue import (
     engine_versions,
     float_versions,
     int8_versions,
     paddle_versions,
 )
+from pareflow.flow.step import Step, run_step
+from pareflow.measure.latency import TIMINGS, time_versions
+from pareflow.models.card import Card
+from pareflow.prune.config import ORIGINAL, baseline_of
 
 MAKERS = {"quantize": int8_versions, "engine": engine_versions, "paddle": paddle_versions}
 

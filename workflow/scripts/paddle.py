@@ -1,10 +1,10 @@
 """Convert one variant for PaddlePaddle, and quantize it with PaddleSlim."""
 
+from pareflow.backends.paddle.config import Options
+from pareflow.backends.paddle.folders import quantize_variant
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.models.card import ONNX
-from pareflow.quantize.paddle.folders import quantize_variant
-from pareflow.quantize.paddle.options import Options
 
 
 def paddle(step: Step) -> None:

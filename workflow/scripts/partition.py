@@ -7,13 +7,13 @@ from pareflow.errors import PareflowError
 from pareflow.flow.step import Skip, Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.models.card import ONNX, Card
-from pareflow.params.values import locate
 from pareflow.partition.cuts import is_for_another_model
 from pareflow.partition.graph import Graph
 from pareflow.partition.plan import read_plan
 from pareflow.partition.samples import from_photographs
 from pareflow.partition.splitter import split
 from pareflow.partition.verify import Tolerances
+from pareflow.sections import locate
 
 
 def partition(step: Step) -> None:

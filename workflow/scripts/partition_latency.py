@@ -2,8 +2,8 @@
 
 from pareflow.flow.step import Step, run_step
 from pareflow.measure.latency import TIMINGS
-from pareflow.measure.parts import time_parts
 from pareflow.models.card import ONNX
+from pareflow.partition.timing import time_parts
 
 
 def partition_latency(step: Step) -> None:

@@ -2,14 +2,14 @@
 
 from pareflow.flow.step import Skip, Step, run_step
 from pareflow.models.card import copy_checkpoint, why_no_module
-from pareflow.prune.record import Record
+from pareflow.prune.record import PruningRecord
 
 
 def prune(step: Step) -> None:
     params, model = step.params.prune, step.input("model")
     if params.variants[step.variant].unchanged:
         copy_checkpoint(model, step.output)
-        Record(layers=[]).save(step.output)
+        PruningRecord(layers=[]).save(step.output)
         return
     if reason := why_no_module(model):
         raise Skip(reason)

@@ -6,8 +6,8 @@ from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.models.card import ONNX
 from pareflow.quantize.cache import CACHE, details_of
+from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.quantizer import quantize
-from pareflow.quantize.source import Source
 
 
 def write_graphs(step: Step) -> None:
@@ -15,7 +15,7 @@ def write_graphs(step: Step) -> None:
     for file in (cache := step.input("calibrate") / CACHE, details_of(cache)):
         shutil.copyfile(file, step.output / file.name)
     quantize(
-        Source.load(step.input("export") / ONNX),
+        FloatModel.load(step.input("export") / ONNX),
         cache,
         Crops.load(step.input("data") / "calibration"),
         step.output,

@@ -1,10 +1,10 @@
 """Record what the unpruned model predicts. Every variant is compared with its first answers."""
 
+from pareflow.backends.catalogue import float_versions
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
-from pareflow.measure.accuracy import record_predictions
-from pareflow.params.pruning import ORIGINAL
-from pareflow.runtimes.catalogue import float_versions
+from pareflow.measure.quality import record_predictions
+from pareflow.prune.config import ORIGINAL
 
 
 def reference(step: Step) -> None:

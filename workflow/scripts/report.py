@@ -2,8 +2,8 @@
 
 from pareflow.flow.step import Step, run_step
 from pareflow.gathering import gather_results
-from pareflow.params.values import real_workspace
 from pareflow.report.folder import write_report
+from pareflow.sections import real_workspace
 
 
 def report(step: Step) -> None:

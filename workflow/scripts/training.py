@@ -2,7 +2,7 @@
 
 from pareflow.flow.step import Skip, Step, run_step
 from pareflow.models.card import why_no_module
-from pareflow.params.pruning import baseline_of
+from pareflow.prune.config import baseline_of
 
 
 def training(step: Step) -> None:

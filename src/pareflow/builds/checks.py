@@ -24,7 +24,7 @@ def check(module: str, *, gpu: bool) -> str:
 def _torch(gpu: bool) -> str:
     import torch
 
-    from pareflow.runtimes.pytorch import torch_device
+    from pareflow.backends.torch.backend import torch_device
 
     torch_device("cuda" if gpu else "cpu")
     return f"{torch.__version__}, {_where(gpu)}"
@@ -33,7 +33,7 @@ def _torch(gpu: bool) -> str:
 def _onnxruntime(gpu: bool) -> str:
     import onnxruntime
 
-    from pareflow.runtimes.onnx_runtime import onnxruntime_device
+    from pareflow.backends.onnxruntime.backend import onnxruntime_device
 
     onnxruntime_device("cuda" if gpu else "cpu")
     return f"{onnxruntime.__version__}, {_where(gpu)}"
@@ -44,7 +44,7 @@ def _where(gpu: bool) -> str:
 
 
 def _bindings(gpu: bool) -> str:
-    from pareflow.gpu.driver import cuda_version
+    from pareflow.backends.tensorrt.cuda.driver import cuda_version
 
     version = metadata.version("cuda-bindings")
     if gpu and int(version.partition(".")[0]) > float(cuda_version()):
@@ -53,8 +53,8 @@ def _bindings(gpu: bool) -> str:
 
 
 def _tensorrt(name: str, gpu: bool) -> str:
-    from pareflow.gpu.driver import cuda_version, list_gpus
-    from pareflow.runtimes.tensorrt.flavour import open_flavour
+    from pareflow.backends.tensorrt.cuda.driver import cuda_version, list_gpus
+    from pareflow.backends.tensorrt.flavour import open_flavour
 
     flavour = open_flavour(name)
     for each in list_gpus() if gpu else ():

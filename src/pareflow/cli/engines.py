@@ -44,8 +44,8 @@ def engine(
     ] = None,
 ) -> None:
     """Build TensorRT engines for this host, and check them against ONNX Runtime."""
-    from pareflow.engines.folders import engines_into
-    from pareflow.engines.settings import MIB, Settings
+    from pareflow.backends.tensorrt.config import MIB, Settings
+    from pareflow.backends.tensorrt.folders import engines_into
 
     workspace = workspace_mib and workspace_mib * MIB
     settings = Settings(
@@ -62,13 +62,13 @@ def doctor(
     device: GpuIndex = 0,
 ) -> None:
     """Say which runtimes work here, on which device, and how to get the rest."""
-    from pareflow.engines.doctor import examine
+    from pareflow.builds.doctor import examine
 
     for part, status, detail in examine():
         heading = f"{status:9}{part:14}"
         typer.echo(heading + detail.replace("\n", "\n" + " " * len(heading)))
     if self_test:
-        from pareflow.engines.self_test import self_test as run
+        from pareflow.backends.tensorrt.self_test import self_test as run
 
         with host_lock(exclusive=True):
             run(device)

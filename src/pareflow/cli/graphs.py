@@ -76,13 +76,13 @@ def split(
     from pareflow.partition.graph import Graph
     from pareflow.partition.plan import is_timed, read_plan
     from pareflow.partition.standalone import samples_for, split_into
-    from pareflow.partition.survey import Survey
+    from pareflow.partition.survey import CutSurvey
     from pareflow.partition.verify import Tolerances
     from pareflow.report.cut_table import cut_table
 
     if list_:
         graph = Graph(model)
-        typer.echo(cut_table(graph, Survey(graph, samples_for(graph, inputs, images).values[0])))
+        typer.echo(cut_table(graph, CutSurvey(graph, samples_for(graph, inputs, images).values[0])))
         return
     if not plan or not output:
         raise PareflowError("Give a plan and -o FOLDER, or --list to see the possible cuts.")

@@ -49,7 +49,7 @@ def prune(
     """Shrink a model by a ratio or to a budget. Writes model.onnx and the checkpoint."""
     from pareflow.flow.settings import parse_section
     from pareflow.models.card import TENSORS
-    from pareflow.params.pruning import FinetuneParams, VariantParams
+    from pareflow.prune.config import FinetuneParams, VariantParams
 
     if framework_of(source):
         raise PareflowError(
@@ -88,8 +88,8 @@ def export(
     trust: Trust = False,
 ) -> None:
     """Write model.onnx, checked against the model's own framework."""
+    from pareflow.delivery import delivering, write_onnx
     from pareflow.models.card import ONNX
-    from pareflow.models.delivery import delivering, write_onnx
 
     with host_lock(exclusive=False), delivering(output, [ONNX]) as draft:
         if framework_of(source):

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pareflow.backends.paddle.config import ALGORITHMS, Options
 from pareflow.cli.options import Overrides, parse_overrides
 from pareflow.errors import PareflowError
 from pareflow.locks import host_lock
-from pareflow.quantize.paddle.options import ALGORITHMS, Options
 
 
 def paddle(
@@ -33,8 +33,8 @@ def paddle(
     max_loss: Annotated[float, Option(help="Points of top-1 that fail it.")] = Options.max_loss,
 ) -> None:
     """Quantize with PaddleSlim. Writes model.pdmodel, model.pdiparams and paddle.json."""
-    from pareflow.quantize.paddle import folders
-    from pareflow.runtimes.paddle.record import PaddleFiles
+    from pareflow.backends.paddle import folders
+    from pareflow.backends.paddle.record import PaddleFiles
 
     options = Options(
         algo=algo,

@@ -29,9 +29,9 @@ def time(
     """Time ONNX models side by side in ONNX Runtime."""
     import rich
 
+    from pareflow.delivery import delivering
+    from pareflow.measure.files import time_onnx_files
     from pareflow.measure.latency import TIMINGS, is_timings
-    from pareflow.measure.onnx_files import time_onnx_files
-    from pareflow.models.delivery import delivering
     from pareflow.report.terminal import timings_table
 
     shapes = parse_shapes(shape)

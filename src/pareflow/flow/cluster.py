@@ -18,8 +18,8 @@ from typing import Any, Self
 
 from pareflow.errors import PareflowError, did_you_mean
 from pareflow.flow.digests import read_memo, write_whole
-from pareflow.flow.graph import STATE, Stage
-from pareflow.host import Host, describe_host
+from pareflow.flow.pipeline import STATE, Stage
+from pareflow.measure.host import Host, describe_host
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pareflow.flow.graph import STATE
+from pareflow.flow.pipeline import STATE
 from pareflow.formats import sha256_of
 
 # A file can change again within its timestamp's resolution, so recent ones are not remembered.

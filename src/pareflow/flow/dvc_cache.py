@@ -16,8 +16,8 @@ from dvc.stage.cache import RunCacheNotFoundError
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests
-from pareflow.flow.graph import PROBE, REPORTS, VERIFY, Graph, Stage
 from pareflow.flow.outputs import remove_output, require_no_strays, set_aside
+from pareflow.flow.pipeline import PROBE, REPORTS, VERIFY, Pipeline, Stage
 from pareflow.flow.receipts import RECEIPT, Receipt, is_damaged, why_stale
 
 logger = logging.getLogger(__name__)
@@ -25,19 +25,19 @@ logger = logging.getLogger(__name__)
 _LOCK = Path("dvc.lock")
 
 
-def restore_built_stages(graph: Graph, wanted: Collection[str]) -> None:
+def restore_built_stages(pipeline: Pipeline, wanted: Collection[str]) -> None:
     """Check out each wanted stage that DVC has seen built from the same inputs."""
     digests = Digests()
     unready: set[str] = set()
     with _locked_repository() as repo:
         tracked = {stage.addressing: stage for stage in repo.index.stages}
-        for stage in graph.in_order():
-            if any(other.name in unready for other in graph.upstream(stage)):
+        for stage in pipeline.in_order():
+            if any(other.name in unready for other in pipeline.upstream(stage)):
                 unready.add(stage.name)
-            elif why_stale(stage, graph, digests):
+            elif why_stale(stage, pipeline, digests):
                 if stage.name in wanted:
                     _restore(stage, tracked[stage.name], digests)
-                if why_stale(stage, graph, digests):
+                if why_stale(stage, pipeline, digests):
                     unready.add(stage.name)
                 elif stage.cached:
                     logger.info("restored %s from DVC's cache", stage.output)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests
-from pareflow.flow.graph import ARTIFACTS, REPORTS, STATE, Graph
+from pareflow.flow.pipeline import ARTIFACTS, REPORTS, STATE, Pipeline
 from pareflow.flow.receipts import RECEIPT, Receipt
 from pareflow.formats import sha256_of
 
@@ -24,8 +24,8 @@ _REPLACED = STATE / "replaced"
 _DVC_DRAFT = re.compile(r"\.[\w-]{22}\.tmp")  # left by a checkout that was killed
 
 
-def require_inputs_elsewhere(inputs: Iterable[Path], graph: Graph) -> None:
-    outputs = {ARTIFACTS, REPORTS, *(stage.output for stage in graph.stages.values())}
+def require_inputs_elsewhere(inputs: Iterable[Path], pipeline: Pipeline) -> None:
+    outputs = {ARTIFACTS, REPORTS, *(stage.output for stage in pipeline.stages.values())}
     places = {folder.resolve(): folder for folder in sorted(outputs)}
     for path in set(inputs):
         for place, folder in places.items():

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests, combined, write_whole
-from pareflow.flow.graph import ARTIFACTS, PROBE, SCRIPTS, Graph, Stage
 from pareflow.flow.imports import imports_of
 from pareflow.flow.opened import files_opened_by
 from pareflow.flow.outputs import require_inputs_elsewhere, require_no_strays
+from pareflow.flow.pipeline import ARTIFACTS, PROBE, SCRIPTS, Pipeline, Stage
 from pareflow.formats import Format
-from pareflow.host import Host, describe_host
 from pareflow.images.folders import find_photographs
+from pareflow.measure.host import Host, describe_host
 from pareflow.models.files import names_code
-from pareflow.params.values import real_workspace
+from pareflow.sections import real_workspace
 
 FINDINGS = ARTIFACTS / PROBE
 _FORMAT = Format("probe", 1)
@@ -36,20 +36,22 @@ def make_user_modules_importable() -> None:
     sys.path += [str(workspace), str(workspace / "src")]
 
 
-def probe(graph: Graph, digests: Digests, host: Host) -> dict[Path, str]:
+def probe(pipeline: Pipeline, digests: Digests, host: Host) -> dict[Path, str]:
     """The text of each file to write. `host` is where the steps that are bound to one will run.
 
     It refuses a run that would destroy a file of the user's.
     """
     make_user_modules_importable()
-    stages, settings = graph.stages.values(), graph.settings
+    stages, settings = pipeline.stages.values(), pipeline.settings
     sections = [section for stage in stages for section in settings.sections(stage.params)]
     named = [path for section in sections for path in section.user_files().values()]
-    require_inputs_elsewhere([*named, *_opened_by_the_model(graph, digests)], graph)
+    require_inputs_elsewhere([*named, *_opened_by_the_model(pipeline, digests)], pipeline)
     require_no_strays(stage.output for stage in stages)
 
     # A step with no variants has no stage, but DVC still wants its folder, and not empty.
-    absent = [folder for folder in _step_folders(graph) if not any(s.feeds(folder) for s in stages)]
+    absent = [
+        folder for folder in _step_folders(pipeline) if not any(s.feeds(folder) for s in stages)
+    ]
     findings = {folder / _ABSENT: "" for folder in absent}
     for stage in stages:
         if _own_finding(stage) not in stage.deps:
@@ -59,28 +61,30 @@ def probe(graph: Graph, digests: Digests, host: Host) -> dict[Path, str]:
             )
         for file in _probed_deps(stage):
             if file not in findings:
-                findings[file] = _finding(file, stage, graph, digests, lambda: host)
+                findings[file] = _finding(file, stage, pipeline, digests, lambda: host)
     return findings
 
 
-def write_findings(findings: Mapping[Path, str], graph: Graph) -> None:
-    for marker in {folder / _ABSENT for folder in _step_folders(graph)} - findings.keys():
+def write_findings(findings: Mapping[Path, str], pipeline: Pipeline) -> None:
+    for marker in {folder / _ABSENT for folder in _step_folders(pipeline)} - findings.keys():
         marker.unlink(missing_ok=True)
     for file, text in findings.items():
         write_whole(file, text)
 
 
-def _step_folders(graph: Graph) -> set[Path]:
-    return {dep for stage in graph.stages.values() for dep in stage.deps if dep.parent == ARTIFACTS}
+def _step_folders(pipeline: Pipeline) -> set[Path]:
+    return {
+        dep for stage in pipeline.stages.values() for dep in stage.deps if dep.parent == ARTIFACTS
+    }
 
 
-def require_current_findings(stage: Stage, graph: Graph, digests: Digests) -> None:
+def require_current_findings(stage: Stage, pipeline: Pipeline, digests: Digests) -> None:
     """Refuse to file a result under another host's name, or other code's."""
     outdated = [
         str(file)
         for file in _probed_deps(stage)
         if not file.exists()
-        or file.read_text("utf-8") != _finding(file, stage, graph, digests, describe_host)
+        or file.read_text("utf-8") != _finding(file, stage, pipeline, digests, describe_host)
     ]
     if outdated:
         raise PareflowError(
@@ -115,7 +119,7 @@ def _probed_deps(stage: Stage) -> list[Path]:
 
 
 def _finding(
-    file: Path, stage: Stage, graph: Graph, digests: Digests, host: Callable[[], Host]
+    file: Path, stage: Stage, pipeline: Pipeline, digests: Digests, host: Callable[[], Host]
 ) -> str:
     """`host` is called only if it matters, since trying a GPU's libraries takes a while."""
     if file.stem == "host":
@@ -126,11 +130,11 @@ def _finding(
     script = SCRIPTS / f"{stage.step}.py"
     if not script.is_file():
         raise PareflowError(f"Stage {stage.name} needs the script {script}.")
-    sections = graph.settings.sections(stage.params)
+    sections = pipeline.settings.sections(stage.params)
     imports, opened = imports_of(script), []
     if _BUILDS_THE_MODEL in imports.files:
-        imports = imports_of(script, graph.settings.params.model.user_modules())
-        opened = _opened_by_the_model(graph, digests)
+        imports = imports_of(script, pipeline.settings.params.model.user_modules())
+        opened = _opened_by_the_model(pipeline, digests)
     return _FORMAT.dumps(
         {
             "code": {name: digests(path) for name, path in sorted(imports.files.items())},
@@ -142,8 +146,8 @@ def _finding(
     )
 
 
-def _opened_by_the_model(graph: Graph, digests: Digests) -> list[Path]:
-    model = graph.settings.params.model
+def _opened_by_the_model(pipeline: Pipeline, digests: Digests) -> list[Path]:
+    model = pipeline.settings.params.model
     if not names_code(model.source):
         return []
     code = imports_of(None, model.user_modules()).files

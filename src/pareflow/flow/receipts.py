@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests
-from pareflow.flow.graph import Graph, Stage
+from pareflow.flow.pipeline import Pipeline, Stage
 from pareflow.formats import Format
 
 RECEIPT = "step.json"
@@ -22,11 +22,11 @@ class Recipe:
     inputs: dict[str, str]
 
     @classmethod
-    def current(cls, stage: Stage, graph: Graph, digests: Digests) -> Self:
+    def current(cls, stage: Stage, pipeline: Pipeline, digests: Digests) -> Self:
         inputs: dict[str, str] = {}
         for dep in stage.deps:
             # Going by the graph, not by what is on disk, leaves out removed variants' folders.
-            within = [s.output for s in graph.stages.values() if s.output.is_relative_to(dep)]
+            within = [s.output for s in pipeline.stages.values() if s.output.is_relative_to(dep)]
             inputs |= {path.as_posix(): digests.of_path(path) for path in within or [dep]}
         return cls(stage.command, stage.params, inputs)
 
@@ -76,23 +76,27 @@ def why_skipped(folder: Path) -> str | None:
     return (receipt.reason or "skipped") if receipt and receipt.status == "skipped" else None
 
 
-def why_stale(stage: Stage, graph: Graph, digests: Digests) -> str | None:
+def why_stale(stage: Stage, pipeline: Pipeline, digests: Digests) -> str | None:
     """Why the stage must run, given its inputs as they are on disk. None if it need not."""
     receipt = Receipt.read(stage.output)
     if receipt is None:
         return "not built yet"
     if damaged := receipt.damaged_files(stage.output, digests):
         return f"{some_of(damaged)} is damaged"
-    if changed := Recipe.current(stage, graph, digests).differences(receipt.recipe):
+    if changed := Recipe.current(stage, pipeline, digests).differences(receipt.recipe):
         return f"{some_of(changed)} changed"
     return None
 
 
-def stale_stages(graph: Graph, digests: Digests) -> dict[str, str]:
+def stale_stages(pipeline: Pipeline, digests: Digests) -> dict[str, str]:
     """Every stage that is stale or follows a stale one, with the reason."""
     reasons: dict[str, str] = {}
-    for stage in graph.in_order():
-        waiting = [other.name for other in graph.upstream(stage) if other.name in reasons]
-        if reason := f"follows {some_of(waiting)}" if waiting else why_stale(stage, graph, digests):
+    for stage in pipeline.in_order():
+        waiting = [other.name for other in pipeline.upstream(stage) if other.name in reasons]
+        if (
+            reason := f"follows {some_of(waiting)}"
+            if waiting
+            else why_stale(stage, pipeline, digests)
+        ):
             reasons[stage.name] = reason
     return reasons

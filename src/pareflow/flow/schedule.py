@@ -19,8 +19,8 @@ from pareflow.console import console
 from pareflow.flow.cluster import Cluster, measuring_host
 from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_cache import commit_stages, is_recorded, restore_built_stages
-from pareflow.flow.graph import REPORTS, STATE, Graph, Stage
 from pareflow.flow.outputs import remove_output
+from pareflow.flow.pipeline import REPORTS, STATE, Pipeline, Stage
 from pareflow.flow.probe import probe, write_findings
 from pareflow.flow.receipts import stale_stages
 from pareflow.flow.terminal import quieten_snakemake, show_summary
@@ -39,7 +39,7 @@ class Schedule:
         # Steps say `python`, which must be this one even if its environment is not activated.
         os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         with console("pareflow"):
-            self.graph = Graph.load()
+            self.pipeline = Pipeline.load()
             self._cluster: Cluster | None = None
             if not workflow.is_main_process:  # in a job, where the plugin reads its CPUs again
                 self._find_cluster(ask=False)
@@ -52,7 +52,7 @@ class Schedule:
         return str(self._stamps / stage.name)
 
     def inputs(self, stage: Stage) -> list[str]:
-        return [self.stamp(other) for other in self.graph.upstream(stage)]
+        return [self.stamp(other) for other in self.pipeline.upstream(stage)]
 
     def threads(self, stage: Stage) -> Callable[[object], int] | int:
         # A function, as `workflow.cores` fails under `--unlock`.
@@ -63,7 +63,7 @@ class Schedule:
 
     def targets(self) -> dict[str, list[str]]:
         """The stamps behind `reports/`, and behind any other output named on the command line."""
-        stages = self.graph.stages
+        stages = self.pipeline.stages
         # Snakemake would take any existing file with no rule as up to date. It tells a Snakefile
         # nothing of the targets, hence argv.
         paths = [word for word in sys.argv[1:] if word and word not in stages]
@@ -75,18 +75,18 @@ class Schedule:
 
     def start(self) -> None:
         with console("pareflow"):
-            clear_away(self.graph, digests := Digests())
+            clear_away(self.pipeline, digests := Digests())
             due = {job.rule.name for job in self._workflow.dag.needrun_jobs()}
             forced = {rule.name for rule in self._workflow.dag.forcerules} & due
-            for name in forced & self.graph.stages.keys():
-                remove_output(self.graph.stages[name].output, digests)
-            logger.info("%d step(s) to bring up to date", len(due & self.graph.stages.keys()))
-            restore_built_stages(self.graph, due - forced)
+            for name in forced & self.pipeline.stages.keys():
+                remove_output(self.pipeline.stages[name].output, digests)
+            logger.info("%d step(s) to bring up to date", len(due & self.pipeline.stages.keys()))
+            restore_built_stages(self.pipeline, due - forced)
 
     def finish(self) -> None:
         with console("pareflow"):
-            graph = Graph.load()  # again: DVC records the parameters as they are now
-            commit_stages(fresh := _fresh(graph, stale_stages(graph, Digests())))
+            pipeline = Pipeline.load()  # again: DVC records the parameters as they are now
+            commit_stages(fresh := _fresh(pipeline, stale_stages(pipeline, Digests())))
             if any(stage.output == REPORTS for stage in fresh):
                 atexit.register(show_summary)  # after Snakemake's own last words
 
@@ -109,11 +109,11 @@ class Schedule:
         if not (self._cluster or self._workflow.output_settings.verbose):
             quieten_snakemake()
         digests = Digests()
-        write_findings(self._probe(digests), self.graph)
+        write_findings(self._probe(digests), self.pipeline)
         self._stamp_fresh_stages(digests)
         digests.save()
         # Now, since Snakemake calls no hook when it has nothing to do.
-        if not is_recorded(fresh := _fresh(self.graph, self.reasons)):
+        if not is_recorded(fresh := _fresh(self.pipeline, self.reasons)):
             commit_stages(fresh)
         if not self.reasons:
             atexit.register(show_summary)
@@ -124,15 +124,15 @@ class Schedule:
 
     def _probe(self, digests: Digests) -> dict[Path, str]:
         host = self._cluster.node.host if self._cluster else measuring_host()
-        return probe(self.graph, digests, host)
+        return probe(self.pipeline, digests, host)
 
     def _stamp_fresh_stages(self, digests: Digests) -> None:
-        self.reasons = stale_stages(self.graph, digests)
+        self.reasons = stale_stages(self.pipeline, digests)
         shutil.rmtree(self._stamps, ignore_errors=True)
         self._stamps.mkdir(parents=True)
-        for stage in _fresh(self.graph, self.reasons):
+        for stage in _fresh(self.pipeline, self.reasons):
             Path(self.stamp(stage)).touch()
 
 
-def _fresh(graph: Graph, stale: Collection[str]) -> list[Stage]:
-    return [stage for stage in graph.in_order() if stage.name not in stale]
+def _fresh(pipeline: Pipeline, stale: Collection[str]) -> list[Stage]:
+    return [stage for stage in pipeline.in_order() if stage.name not in stale]

@@ -14,7 +14,7 @@ from ruamel.yaml.error import YAMLError
 
 from pareflow.errors import PareflowError, nearest
 from pareflow.params import Params
-from pareflow.params.values import Section
+from pareflow.sections import Section
 from pareflow.yaml_limits import require_simplicity, require_size
 
 PARAMS_FILE = Path("params.yaml")

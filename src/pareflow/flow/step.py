@@ -15,9 +15,9 @@ from pareflow.console import console, logged_to
 from pareflow.errors import PareflowError, UnavailableError, did_you_mean, some_of
 from pareflow.flow.cluster import require_a_host_to_measure
 from pareflow.flow.digests import Digests
-from pareflow.flow.graph import ARTIFACTS, STATE, Graph, Stage
 from pareflow.flow.launch import stage_name
 from pareflow.flow.outputs import remove_output, require_no_strays
+from pareflow.flow.pipeline import ARTIFACTS, STATE, Pipeline, Stage
 from pareflow.flow.probe import (
     make_user_modules_importable,
     require_current_findings,
@@ -25,8 +25,8 @@ from pareflow.flow.probe import (
 )
 from pareflow.flow.receipts import Receipt, Recipe, why_skipped, why_stale
 from pareflow.flow.settings import child
-from pareflow.host import usable_cores
 from pareflow.locks import host_lock, lock
+from pareflow.measure.host import usable_cores
 from pareflow.models.trust import trusting
 from pareflow.params import Params
 
@@ -82,51 +82,53 @@ def run_step(work: Callable[[Step], None]) -> None:
     name = stage_name()
     with console(name):
         make_user_modules_importable()
-        graph = Graph.load()
-        if name not in graph.stages:
-            raise PareflowError(f"dvc.yaml has no such stage.{did_you_mean(name, graph.stages)}")
-        stage = graph.stages[name]
+        pipeline = Pipeline.load()
+        if name not in pipeline.stages:
+            raise PareflowError(f"dvc.yaml has no such stage.{did_you_mean(name, pipeline.stages)}")
+        stage = pipeline.stages[name]
         if stage.host_bound:
             require_a_host_to_measure()
         with (
             lock(STATE / "locks" / name, holder="an earlier run of this step"),
             host_lock(exclusive=stage.exclusive),
-            trusting(graph.settings.params.model.source),
+            trusting(pipeline.settings.params.model.source),
         ):
-            _bring_up_to_date(stage, graph, work)
+            _bring_up_to_date(stage, pipeline, work)
         if os.environ.get("DVC_STAGE") == name:  # DVC would now delete a file saved meanwhile
-            require_no_strays(other.output for other in graph.stages.values())
+            require_no_strays(other.output for other in pipeline.stages.values())
 
 
-def _bring_up_to_date(stage: Stage, graph: Graph, work: Callable[[Step], None]) -> None:
+def _bring_up_to_date(stage: Stage, pipeline: Pipeline, work: Callable[[Step], None]) -> None:
     digests = Digests()
-    require_current_findings(stage, graph, digests)
-    _require_whole_inputs(stage, graph, digests)
-    if why_stale(stage, graph, digests) is None:
+    require_current_findings(stage, pipeline, digests)
+    _require_whole_inputs(stage, pipeline, digests)
+    if why_stale(stage, pipeline, digests) is None:
         logger.info("up to date")
         return
     with logged_to(STATE / "logs" / f"{stage.name}.log"):
-        _build(stage, graph, work, digests)
+        _build(stage, pipeline, work, digests)
 
 
-def _build(stage: Stage, graph: Graph, work: Callable[[Step], None], digests: Digests) -> None:
-    recipe = Recipe.current(stage, graph, digests)
+def _build(
+    stage: Stage, pipeline: Pipeline, work: Callable[[Step], None], digests: Digests
+) -> None:
+    recipe = Recipe.current(stage, pipeline, digests)
     draft = STATE / "drafts" / stage.name
     shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
     draft.mkdir(parents=True)
     states = STATE / "attempts" / stage.name
     state = states / hashlib.sha256(json.dumps(asdict(recipe), sort_keys=True).encode()).hexdigest()
-    params = cast(Params, _Declared(graph.settings.params, stage.params))
+    params = cast(Params, _Declared(pipeline.settings.params, stage.params))
     started, status, reason = time.monotonic(), "ok", ""
     try:
         try:
-            upstream = graph.upstream(stage)
+            upstream = pipeline.upstream(stage)
             work(Step(stage.variant, params, draft, state, digests, upstream, stage.deps))
         except UnavailableError as skip:
             status, reason = "skipped", str(skip)
-            _stand_in_for_files(stage, graph, draft, reason)
+            _stand_in_for_files(stage, pipeline, draft, reason)
         _require_same_recipe(stage, recipe, digests)
-        require_current_findings(stage, graph, digests)
+        require_current_findings(stage, pipeline, digests)
         require_watched_imports(stage)
         Receipt(stage.name, recipe, digests.of_folder(draft), status, reason).write(draft)
         _replace(stage.output, draft, digests)
@@ -139,15 +141,15 @@ def _build(stage: Stage, graph: Graph, work: Callable[[Step], None], digests: Di
         logger.info("built %s in %.1f s", stage.output, time.monotonic() - started)
 
 
-def _stand_in_for_files(stage: Stage, graph: Graph, draft: Path, reason: str) -> None:
+def _stand_in_for_files(stage: Stage, pipeline: Pipeline, draft: Path, reason: str) -> None:
     """DVC wants every dep to exist, even one that a skipped step would have written."""
-    for dep in {dep for other in graph.stages.values() for dep in other.deps}:
+    for dep in {dep for other in pipeline.stages.values() for dep in other.deps}:
         if stage.output in dep.parents:
             (draft / dep.relative_to(stage.output)).write_text(reason, encoding="utf-8")
 
 
-def _require_whole_inputs(stage: Stage, graph: Graph, digests: Digests) -> None:
-    for other in graph.upstream(stage):
+def _require_whole_inputs(stage: Stage, pipeline: Pipeline, digests: Digests) -> None:
+    for other in pipeline.upstream(stage):
         receipt = Receipt.read(other.output)
         if receipt is None or receipt.damaged_files(other.output, digests):
             raise PareflowError(
@@ -158,8 +160,8 @@ def _require_whole_inputs(stage: Stage, graph: Graph, digests: Digests) -> None:
 
 def _require_same_recipe(stage: Stage, recipe: Recipe, digests: Digests) -> None:
     # DVC records params and deps after the command ends, and would file this output under them.
-    graph = Graph.load()
-    now = Recipe.current(graph.stages.get(stage.name, stage), graph, digests)
+    pipeline = Pipeline.load()
+    now = Recipe.current(pipeline.stages.get(stage.name, stage), pipeline, digests)
     if changed := now.differences(recipe):
         raise PareflowError(f"{some_of(changed)} changed while the step ran. Run it again.")
 

@@ -3,7 +3,7 @@
 import logging
 import sys
 
-from pareflow.flow.graph import REPORTS
+from pareflow.flow.pipeline import REPORTS
 
 
 def quieten_snakemake() -> None:

@@ -8,8 +8,8 @@ from pareflow.errors import PareflowError, some_of
 from pareflow.flow.cluster import measuring_host
 from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_cache import close_the_record, evict_damaged_copies
-from pareflow.flow.graph import ARTIFACTS, PROBE, VERIFY, Graph
 from pareflow.flow.outputs import remove_output
+from pareflow.flow.pipeline import ARTIFACTS, PROBE, VERIFY, Pipeline
 from pareflow.flow.probe import probe, write_findings
 from pareflow.flow.receipts import RECEIPT, Receipt, is_damaged
 from pareflow.flow.terminal import show_summary
@@ -20,29 +20,29 @@ logger = logging.getLogger(__name__)
 def run_probe() -> None:
     """The first stage under DVC."""
     with console(PROBE):
-        graph, digests = Graph.load(), Digests()
-        write_findings(probe(graph, digests, measuring_host()), graph)
-        clear_away(graph, digests)
+        pipeline, digests = Pipeline.load(), Digests()
+        write_findings(probe(pipeline, digests, measuring_host()), pipeline)
+        clear_away(pipeline, digests)
         digests.save()
 
 
-def clear_away(graph: Graph, digests: Digests) -> None:
+def clear_away(pipeline: Pipeline, digests: Digests) -> None:
     """Before a run. DVC would hash a removed variant's folder into later stages' deps."""
-    outputs = {stage.output for stage in graph.stages.values()}
+    outputs = {stage.output for stage in pipeline.stages.values()}
     for folder in {path.parent for path in ARTIFACTS.glob(f"*/*/{RECEIPT}")} - outputs:
         receipt, name = Receipt.read(folder), f"{folder.parent.name}@{folder.name}"
         if receipt and receipt.stage == name and not folder.is_symlink():  # not the user's copy
             logger.info("removing %s, which is no longer in the graph", folder)
             remove_output(folder, digests)
-    _remove_damaged(graph, digests)
+    _remove_damaged(pipeline, digests)
 
 
 def run_verify() -> None:
     """After a run under DVC, which restores from its cache without looking at the content."""
     with console(VERIFY):
-        graph = Graph.load()
-        close_the_record(graph.stages.values())
-        if damaged := _remove_damaged(graph, Digests()):
+        pipeline = Pipeline.load()
+        close_the_record(pipeline.stages.values())
+        if damaged := _remove_damaged(pipeline, Digests()):
             raise PareflowError(
                 f"DVC's cache held a damaged copy of {some_of(list(map(str, damaged)))}. It is "
                 "gone now: run the pipeline again."
@@ -50,9 +50,11 @@ def run_verify() -> None:
         show_summary()
 
 
-def _remove_damaged(graph: Graph, digests: Digests) -> list[Path]:
+def _remove_damaged(pipeline: Pipeline, digests: Digests) -> list[Path]:
     """DVC trusts size and mtime, but it cannot fail to notice a folder that is gone."""
-    damaged = [stage.output for stage in graph.stages.values() if is_damaged(stage.output, digests)]
+    damaged = [
+        stage.output for stage in pipeline.stages.values() if is_damaged(stage.output, digests)
+    ]
     for folder in damaged:
         evict_damaged_copies(folder)
         remove_output(folder, digests)

@@ -18,7 +18,7 @@ _MOST_COLOUR_SHIFT, _MOST_LOCAL_DIFFERENCE = 8, 22
 _MOST_IF_ENCODED_ALIKE, _MOST_NOISE = 1, 0.5
 
 
-class Fingerprint(NamedTuple):
+class PerceptualHash(NamedTuple):
     exact: str  # of what the model sees, and so the same in any lossless format
     encoding: int
     colour: NDArray[np.float32]
@@ -51,16 +51,16 @@ class Seen:
         self._thumbnails = np.empty((capacity, _SIDE**2), np.float32)
         self._grains = np.empty((capacity, _SIDE**2), np.int16)
 
-    def add(self, new: Fingerprint) -> None:
+    def add(self, new: PerceptualHash) -> None:
         self._exact[new.exact] = number = self._count
         self._encodings[number], self._colours[:, number] = new.encoding, new.colour
         self._thumbnails[number], self._grains[number] = new.thumbnail, new.grain
         self._count += 1
 
-    def identical(self, new: Fingerprint) -> list[int]:
+    def identical(self, new: PerceptualHash) -> list[int]:
         return [self._exact[new.exact]] if new.exact in self._exact else []
 
-    def similar(self, new: Fingerprint) -> list[int]:
+    def similar(self, new: PerceptualHash) -> list[int]:
         """Those that `new` is a copy of, however it was saved."""
         shifts = np.abs(self._colours[:, : self._count] - new.colour[:, np.newaxis]).max(axis=0)
         near = np.flatnonzero(shifts <= _MOST_COLOUR_SHIFT)

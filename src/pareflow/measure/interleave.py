@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.backends.runner import SelfTimed
 from pareflow.denormals import denormals_flushed
 from pareflow.measure.stopwatch import Stopwatch
-from pareflow.runtimes.runner import SelfTimed
 
 ROUNDS = 20
 _MAX_CALLS_PER_ROUND = 10_000  # every sample is stored

@@ -10,13 +10,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from pareflow.backends.catalogue import Version
+from pareflow.backends.runner import Arrays, Device, Runner
 from pareflow.formats import Format
-from pareflow.host import Host, describe_host, usable_cores
+from pareflow.measure.host import Host, describe_host, usable_cores
 from pareflow.measure.interleave import time_interleaved
 from pareflow.measure.stopwatch import Stopwatch
 from pareflow.progress import INTERVAL
-from pareflow.runtimes.catalogue import Version
-from pareflow.runtimes.runner import Arrays, Device, Runner
 
 logger = logging.getLogger(__name__)
 

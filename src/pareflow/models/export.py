@@ -4,8 +4,8 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from pareflow.delivery import write_onnx
 from pareflow.models.classifier import Classifier
-from pareflow.models.delivery import write_onnx
 from pareflow.models.from_torch import Names, convert
 from pareflow.models.matching import BATCH_SIZES
 from pareflow.models.metadata import with_card

@@ -10,13 +10,13 @@ from typing import Any
 import cv2
 import numpy as np
 
+from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError, first_line
-from pareflow.images.clouds import clouds
 from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.synthetic import clouds
 from pareflow.images.transforms import preprocess
 from pareflow.models.card import Card
 from pareflow.models.classifier import Classifier
-from pareflow.models.delivery import write_onnx
 from pareflow.models.export import exported
 from pareflow.models.files import require_file
 from pareflow.models.from_torch import Names

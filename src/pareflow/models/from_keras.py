@@ -11,8 +11,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx import ModelProto
 
+from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError, first_line
-from pareflow.models.delivery import write_onnx
 from pareflow.models.files import require_file
 from pareflow.models.matching import BATCH_SIZES, Arrays, require_match
 from pareflow.models.tidying import OPSET, Shapes, as_shapes, tidied

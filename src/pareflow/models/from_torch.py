@@ -15,8 +15,8 @@ from onnx import ModelProto
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError, first_line
-from pareflow.models.delivery import write_onnx
 from pareflow.models.matching import BATCH_SIZES, Arrays, require_match
 from pareflow.models.tidying import OPSET, Shapes, as_shapes, tidied
 

@@ -10,15 +10,15 @@ import numpy as np
 from onnx import ModelProto, external_data_helper
 from onnx.inliner import inline_local_functions
 
+from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError, some_of
+from pareflow.graph.macs import macs_by_node
+from pareflow.graph.nodes import read_onnx, read_whole_onnx
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.models.adoption import adopt
 from pareflow.models.card import CHECKPOINT, DESCRIPTION, ONNX, Cost
-from pareflow.models.delivery import write_onnx
 from pareflow.models.files import companions, framework_of, require_file
-from pareflow.models.graphs import read_onnx, read_whole_onnx
+from pareflow.models.import_onnx import adopt
 from pareflow.models.metadata import read_card
-from pareflow.models.work import macs_by_node
 
 
 def import_model(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto
 
 from pareflow.errors import PareflowError
-from pareflow.models.sessions import open_session, run_session
+from pareflow.graph.sessions import open_session, run_session
 
 logger = logging.getLogger(__name__)
 

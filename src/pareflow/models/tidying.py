@@ -9,8 +9,8 @@ import onnxscript.optimizer
 from onnx import ModelProto
 
 from pareflow.errors import PareflowError
+from pareflow.graph.opsets import portable
 from pareflow.models.metadata import MODULE_PATH, PRODUCER
-from pareflow.models.opsets import portable
 
 OPSET = 18  # the earliest that PyTorch exports
 Shapes = Sequence[int | None] | Sequence[Sequence[int | None]]

@@ -8,8 +8,8 @@ from pareflow.errors import did_you_mean
 from pareflow.params.conversions import EngineParams, PaddleParams, PartitionParams, QuantizeParams
 from pareflow.params.inputs import DataParams, ModelParams
 from pareflow.params.measuring import LatencyParams, MeasureParams, ReportParams, TrainingParams
-from pareflow.params.pruning import PruneParams
-from pareflow.params.values import Section
+from pareflow.prune.config import PruneParams
+from pareflow.sections import Section
 
 
 class Params(Section):

@@ -5,8 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from pareflow.backends.paddle.config import Options
 from pareflow.errors import PareflowError
-from pareflow.params.values import (
+from pareflow.partition.plan import is_timed, plan_files, read_plan
+from pareflow.sections import (
     Count,
     Name,
     Points,
@@ -16,8 +18,6 @@ from pareflow.params.values import (
     existing_file,
     locate,
 )
-from pareflow.partition.plan import is_timed, plan_files, read_plan
-from pareflow.quantize.paddle.options import Options
 
 
 class QuantizeParams(Section):

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from pareflow.errors import did_you_mean
 from pareflow.models.files import companions, framework_of, names_code
-from pareflow.params.values import (
+from pareflow.sections import (
     Count,
     File,
     Section,

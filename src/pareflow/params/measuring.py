@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from pareflow.params.values import (
+from pareflow.sections import (
     BatchSize,
     Count,
     Device,

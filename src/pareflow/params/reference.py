@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from pareflow.params import Params
-from pareflow.params.values import Section
+from pareflow.sections import Section
 
 _INTRODUCTION = """# Parameters
 

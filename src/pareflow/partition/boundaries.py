@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, shape_inference
 
-from pareflow.models.graphs import all_nodes, subgraphs
+from pareflow.graph.nodes import all_nodes, subgraphs
 from pareflow.partition.graph import Graph
 
 _LARGEST_SHAPE = 256  # a weight with more values than this is of no use to inference

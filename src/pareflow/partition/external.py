@@ -10,7 +10,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, TensorProto
 from onnx_ir import DataType
 
 from pareflow.errors import PareflowError
-from pareflow.models.graphs import all_nodes, subgraphs
+from pareflow.graph.nodes import all_nodes, subgraphs
 
 _SMALL = 1024  # bytes. Such a tensor may be a shape, which inference must be able to read
 _CHUNK = 2**24

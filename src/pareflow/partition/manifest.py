@@ -24,7 +24,7 @@ class PartEntry:
 
 
 @dataclass(frozen=True)
-class Difference:
+class Comparison:
     """Between the chain and the whole, over every boundary and output of every sample."""
 
     identical: bool
@@ -39,8 +39,8 @@ class Verification:
     status: Status
     inputs: str
     atol: float
-    unoptimised: Difference
-    optimised: Difference
+    unoptimised: Comparison
+    optimised: Comparison
     notes: list[str]
 
 
@@ -81,5 +81,5 @@ class Manifest:
 
 def _verification(content: dict[str, Any]) -> Verification:
     for key in ("unoptimised", "optimised"):
-        content[key] = Difference(**content[key])
+        content[key] = Comparison(**content[key])
     return Verification(**content)

@@ -10,7 +10,7 @@ from typing import NoReturn
 from onnx import NodeProto
 
 from pareflow.errors import PareflowError
-from pareflow.models.graphs import all_nodes, subgraphs, weight_names
+from pareflow.graph.nodes import all_nodes, subgraphs, weight_names
 from pareflow.models.metadata import MODULE_PATH
 from pareflow.partition.graph import Graph
 

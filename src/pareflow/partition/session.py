@@ -11,8 +11,8 @@ import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from onnxruntime import GraphOptimizationLevel, OrtValue
 
-from pareflow.models.graphs import read_onnx
-from pareflow.models.sessions import load_session, run_session
+from pareflow.graph.nodes import read_onnx
+from pareflow.graph.sessions import load_session, run_session
 from pareflow.partition.external import relocate
 
 Values = dict[str, Any]  # arrays, or lists of them, or of dictionaries; None for an empty optional

@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pareflow.errors import PareflowError, some_of
+from pareflow.graph.difference import bytes_in
 from pareflow.partition.balance import balanced_ends
 from pareflow.partition.boundaries import Observed, boundary_types, rank_varies
-from pareflow.partition.compare import bytes_in
 from pareflow.partition.cuts import assign_cuts
 from pareflow.partition.explicit import additions, assign_explicit
 from pareflow.partition.glow import assign_glow
@@ -18,7 +18,7 @@ from pareflow.partition.layout import Assignment, Part, lay_out
 from pareflow.partition.manifest import Manifest, PartEntry
 from pareflow.partition.plan import Balanced, Cuts, Explicit, Plan
 from pareflow.partition.samples import Samples
-from pareflow.partition.survey import Survey
+from pareflow.partition.survey import CutSurvey
 from pareflow.partition.verify import Tolerances, Verifier, run_whole
 from pareflow.partition.writing import PartWriter, data_file_of
 
@@ -105,7 +105,7 @@ def _assign_balanced(graph: Graph, plan: Balanced, samples: Samples) -> Assignme
             f"{graph.file} has {len(graph.steps)} nodes to share out, so some of {plan.count} "
             "parts would be empty."
         )
-    survey = Survey(graph, samples.values[0])
+    survey = CutSurvey(graph, samples.values[0])
     crossing = [place.crossing_bytes for place in survey.places()]
     ends = balanced_ends(survey.costs(plan.by), crossing, plan.count)
     owners = {step: bisect_left(ends, index) for index, step in enumerate(graph.steps)}

@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
+from pareflow.delivery import deliver, drafting
 from pareflow.errors import PareflowError
-from pareflow.models.delivery import deliver, drafting
 from pareflow.models.metadata import card_in
 from pareflow.partition.graph import Graph
 from pareflow.partition.manifest import MANIFEST, Manifest
@@ -24,7 +24,7 @@ def samples_for(graph: Graph, inputs: Path | None, images: Path | None) -> Sampl
             f"pareflow did not export {graph.file}, so its preprocessing is not known. Save "
             "preprocessed photographs with np.savez, and give them with --inputs."
         )
-    from pareflow.images.datasets import draw_from_folder  # OpenCV is needed only here
+    from pareflow.images.sets import draw_from_folder  # OpenCV is needed only here
 
     with tempfile.TemporaryDirectory() as scratch:
         crops = draw_from_folder(images, Path(scratch, "crops"), card.preprocessing, PHOTOGRAPHS)

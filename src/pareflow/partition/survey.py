@@ -10,8 +10,8 @@ from statistics import median
 import numpy as np
 from onnx.inliner import inline_local_functions
 
-from pareflow.models.graphs import bytes_of, macs_of, subgraphs
-from pareflow.partition.compare import bytes_in
+from pareflow.graph.difference import bytes_in
+from pareflow.graph.nodes import bytes_of, macs_of, subgraphs
 from pareflow.partition.graph import Graph
 from pareflow.partition.plan import Measure
 from pareflow.partition.session import Session, Values, exposing, options_for
@@ -31,7 +31,7 @@ class Place:
     crossing_bytes: int
 
 
-class Survey:
+class CutSurvey:
     """It runs the model on `sample`, which so decides the free dimensions."""
 
     def __init__(self, graph: Graph, sample: Values) -> None:

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.models.graphs import is_quantized, read_onnx
+from pareflow.graph.difference import Difference, difference
+from pareflow.graph.nodes import is_quantized, read_onnx
 from pareflow.partition.boundaries import rank_varies
 from pareflow.partition.causes import broken_fusion, random_nodes, seed
-from pareflow.partition.compare import Gap, gap_between
 from pareflow.partition.graph import Graph
 from pareflow.partition.integrity import MismatchError, check_content, check_validity, check_wiring
-from pareflow.partition.manifest import Difference, Manifest, PartEntry, Status, Verification
+from pareflow.partition.manifest import Comparison, Manifest, PartEntry, Status, Verification
 from pareflow.partition.session import Session, Values, exposing, options_for
 
 _REDUCED_RTOL = 0.1  # for float16 and int8, where a cut can move a value by a whole step
@@ -90,7 +90,7 @@ class Verifier:
         status: Status = "random" if random else "exact" if off.identical else "inexact"
         return Verification(status, inputs, self._tolerances.atol, off, on, notes)
 
-    def _compare_optimised(self, *, reduced: bool) -> list[tuple[str, Gap]]:
+    def _compare_optimised(self, *, reduced: bool) -> list[tuple[str, Difference]]:
         # Putting out a boundary breaks the whole's fusions too, so outputs come from a plain run.
         exposed, _ = run_whole(self._graph, self._names, self._samples, optimised=True)
         plain, _ = run_whole(self._graph, [], self._samples, optimised=True)
@@ -102,7 +102,7 @@ class Verifier:
 
     def _compare(
         self, expected: Sequence[Values], optimised: bool, rtol: float | None
-    ) -> list[tuple[str, Gap]]:
+    ) -> list[tuple[str, Difference]]:
         """Runs the chain, one part in memory at a time. With no `rtol`, every bit must match."""
         values, gaps = [dict(sample) for sample in self._samples], []
         for part in self._parts:
@@ -116,7 +116,7 @@ class Verifier:
                 known |= {name: result[name] for name in part.outputs}
         return gaps
 
-    def _first_inside(self, part: PartEntry, values: list[Values]) -> tuple[str, Gap] | None:
+    def _first_inside(self, part: PartEntry, values: list[Values]) -> tuple[str, Difference] | None:
         nodes = self._read(part).graph.node
         names = [name for node in nodes for name in node.output if name in self._graph.makers]
         expected, _ = run_whole(self._graph, names, self._samples, optimised=False)
@@ -140,20 +140,20 @@ class Verifier:
 
     def _gaps(
         self, names: list[str], expected: Sequence[Values], actual: Sequence[Values]
-    ) -> Iterator[tuple[str, Gap]]:
+    ) -> Iterator[tuple[str, Difference]]:
         for name in names:
             for whole, chain in zip(expected, actual, strict=True):
-                yield name, gap_between(whole[name], chain[name], self._tolerances.atol)
+                yield name, difference(whole[name], chain[name], self._tolerances.atol)
 
     def _read(self, part: PartEntry) -> onnx.ModelProto:
         return read_onnx(self._folder / part.file)
 
 
-def _fails(gap: Gap, rtol: float | None) -> bool:
+def _fails(gap: Difference, rtol: float | None) -> bool:
     return not gap.identical if rtol is None else gap.relative > rtol
 
 
-def _mismatch(name: str, gap: Gap, file: str, optimised: bool) -> str:
+def _mismatch(name: str, gap: Difference, file: str, optimised: bool) -> str:
     amount = (
         f"by up to {gap.largest:.3g}, in {gap.above_atol} of {gap.values} values above atol"
         if np.isfinite(gap.largest)
@@ -169,7 +169,7 @@ def _mismatch(name: str, gap: Gap, file: str, optimised: bool) -> str:
     )
 
 
-def _about_nan(gaps: list[tuple[str, Gap]]) -> list[str]:
+def _about_nan(gaps: list[tuple[str, Difference]]) -> list[str]:
     with_nan = list(dict.fromkeys(name for name, gap in gaps if gap.nans))
     informative = {name for name, gap in gaps if gap.nans < gap.values}
     if blank := [name for name in with_nan if name not in informative]:
@@ -181,9 +181,9 @@ def _about_nan(gaps: list[tuple[str, Gap]]) -> list[str]:
     return [note] if with_nan else []
 
 
-def _summed(gaps: list[tuple[str, Gap]]) -> Difference:
+def _summed(gaps: list[tuple[str, Difference]]) -> Comparison:
     name, worst = max(gaps, key=lambda entry: entry[1].largest)
-    return Difference(
+    return Comparison(
         identical=all(gap.identical for _, gap in gaps),
         largest=worst.largest,
         tensor=name if worst.largest else None,

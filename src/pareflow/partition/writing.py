@@ -17,7 +17,7 @@ from onnx import (
     numpy_helper,
 )
 
-from pareflow.models.graphs import all_nodes
+from pareflow.graph.nodes import all_nodes
 from pareflow.partition.external import copy_external_data
 from pareflow.partition.graph import Graph
 from pareflow.partition.layout import Part

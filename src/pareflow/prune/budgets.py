@@ -9,12 +9,12 @@ from pathlib import Path
 import torch
 
 from pareflow.errors import PareflowError
-from pareflow.measure.onnx_files import time_onnx_files
+from pareflow.measure.files import time_onnx_files
 from pareflow.models.classifier import Classifier
 from pareflow.models.export import export_onnx
 from pareflow.models.factored import Factored
 from pareflow.prune.allocation import allocate, typical_time
-from pareflow.prune.calibration import Batches
+from pareflow.prune.batches import Batches
 from pareflow.prune.kernel_times import measured_time
 from pareflow.prune.space import Plan, Space
 from pareflow.prune.surgery import without_channels

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pareflow.backends.runner import Device
+from pareflow.backends.torch.backend import torch_device
 from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
 from pareflow.images.views import views
@@ -22,8 +24,6 @@ from pareflow.prune.layer import BATCH
 from pareflow.prune.logits import logit_reader
 from pareflow.prune.record import Epoch
 from pareflow.prune.resume import TrainingState, deferred_interrupt
-from pareflow.runtimes.pytorch import torch_device
-from pareflow.runtimes.runner import Device
 
 logger = logging.getLogger(__name__)
 

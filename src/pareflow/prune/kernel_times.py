@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pareflow.models.sessions import load_session, session_options
+from pareflow.graph.sessions import load_session, session_options
 from pareflow.prune.space import LayerCost, Plan, Product, Space
 
 _RUNS = 15

@@ -34,7 +34,7 @@ class Epoch:
 
 
 @dataclass(frozen=True)
-class Record:
+class PruningRecord:
     layers: list[LayerChange]
     epochs: list[Epoch] = field(default_factory=list)
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored
 from pareflow.progress import progress
-from pareflow.prune.calibration import Batches
+from pareflow.prune.batches import Batches
 from pareflow.prune.coupling import Coupling
 from pareflow.prune.layer import BATCH, Layer, as_kernel
 from pareflow.prune.low_rank import Factors

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from pareflow.formats import Format
-from pareflow.prune.record import Epoch, Record
+from pareflow.prune.record import Epoch, PruningRecord
 
 _FORMAT = Format("finetuning", 1)
 
@@ -31,7 +31,7 @@ class TrainingState:
 
     @property
     def best_epoch(self) -> int:
-        return Record([], self.epochs).best_epoch.epoch
+        return PruningRecord([], self.epochs).best_epoch.epoch
 
     def end_step(self, loss: float, seconds: float) -> None:
         self.step += 1

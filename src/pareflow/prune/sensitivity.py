@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pareflow.progress import progress
-from pareflow.prune.calibration import Batches
+from pareflow.prune.batches import Batches
 from pareflow.prune.layer import Layer
 from pareflow.prune.logits import logit_reader
 from pareflow.prune.network import Network, Pass

@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pareflow.delivery import delivering
 from pareflow.formats import sha256_of
 from pareflow.images.classes import ClassIndex, read_class_list
 from pareflow.images.crops import PIXELS, Crops
-from pareflow.images.datasets import draw_from_folder
+from pareflow.images.sets import draw_from_folder
 from pareflow.images.views import views
 from pareflow.measure.statistics import percentage
 from pareflow.models.card import DESCRIPTION, ONNX, TENSORS
 from pareflow.models.checkpoint import named_tensors, save_checkpoint
 from pareflow.models.classifier import Classifier
-from pareflow.models.delivery import delivering
 from pareflow.models.export import export_onnx
 from pareflow.prune.record import RECORD
 from pareflow.prune.variant import Variant, make_variant

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pareflow.progress import progress
-from pareflow.prune.calibration import Batches
+from pareflow.prune.batches import Batches
 from pareflow.prune.coupling import Channels
 from pareflow.prune.elimination import Reader, elimination_order, unexplained
 from pareflow.prune.layer import Layer

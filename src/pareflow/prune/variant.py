@@ -10,19 +10,19 @@ import torch
 from torch import nn
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.host import usable_cores
 from pareflow.images.crops import Crops
+from pareflow.measure.host import usable_cores
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored, width
 from pareflow.models.trust import trusting
+from pareflow.prune.batches import Batches
 from pareflow.prune.budgets import plan_for_macs, plan_for_speedup
-from pareflow.prune.calibration import Batches
 from pareflow.prune.coupling import trace_coupling
 from pareflow.prune.finetune import Finetuning, finetune
 from pareflow.prune.network import Network
 from pareflow.prune.ratio import choose_by_ratio
-from pareflow.prune.record import LayerChange, Record
+from pareflow.prune.record import LayerChange, PruningRecord
 from pareflow.prune.refit import refit
 from pareflow.prune.sensitivity import measure_sensitivity
 from pareflow.prune.space import Space
@@ -56,7 +56,7 @@ class Variant:
 
 def make_variant(
     model: Classifier, variant: Variant, photographs: Crops | None, state: Path
-) -> tuple[Classifier, Record]:
+) -> tuple[Classifier, PruningRecord]:
     """`state` is a folder from which an interrupted fine-tuning of the same inputs resumes."""
     # Sums round differently on other numbers of threads, whatever the caller's allowance.
     torch.set_num_threads(usable_cores())
@@ -71,7 +71,7 @@ def make_variant(
         record.save(state / "draft")
         (state / "draft").rename(start)
     with trusting(model.card.source):
-        student, record = load_checkpoint(start), Record.load(start)
+        student, record = load_checkpoint(start), PruningRecord.load(start)
     stale_statistics = variant.repair == "none"
     epochs = finetune(
         student,
@@ -87,7 +87,7 @@ def make_variant(
 
 def shrink(
     model: Classifier, variant: Variant, photographs: Crops | None
-) -> tuple[Classifier, Record]:
+) -> tuple[Classifier, PruningRecord]:
     if variant.ratio == 0 or variant.macs == 1:
         return model, _record(model, model, {}, lambda name: False)
     if variant.ratio is None:
@@ -105,7 +105,7 @@ def shrink(
 
 def _within_budget(
     model: Classifier, variant: Variant, batches: Batches
-) -> tuple[Classifier, Record]:
+) -> tuple[Classifier, PruningRecord]:
     network, coupling = Network(model), trace_coupling(model)
     space = Space(model, network, coupling, variant.min_channels, variant.factor)
     if variant.macs is not None:
@@ -139,7 +139,7 @@ def _record(
     narrow: Classifier,
     sensitivity: Mapping[str, float],
     is_stuck: Callable[[str], bool],
-) -> Record:
+) -> PruningRecord:
     layers = []
     for name, before in model.module.named_modules():
         if isinstance(before, nn.Conv1d | nn.Conv2d | nn.ConvTranspose2d | nn.Linear):
@@ -153,4 +153,4 @@ def _record(
             )
     if stuck := [layer.name for layer in layers if layer.stuck]:
         logger.warning("left intact, as they cannot be shrunk: %s", some_of(stuck, 8))
-    return Record(layers)
+    return PruningRecord(layers)

@@ -10,9 +10,9 @@ from typing import Any, Self
 from pareflow.errors import PareflowError, some_of
 from pareflow.formats import Format
 from pareflow.images.preprocessing import Preprocessing
+from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.histogram import Histogram, Range
 from pareflow.quantize.layers import find_layers
-from pareflow.quantize.source import Source
 
 CACHE = "calibration.cache"
 _FORMAT = Format("calibration", 1)
@@ -25,7 +25,7 @@ _TENSORRTS_OWN = re.compile(r"\(Unnamed Layer|ONNXTRT|_output$")
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """What a cache that pareflow wrote was made from."""
 
     model_sha256: str
@@ -43,7 +43,7 @@ class Cache:
     ranges: dict[str, Range]
     tensorrt_version: str
     algorithm: str
-    origin: Origin | None = None
+    origin: Provenance | None = None
 
     def write(self, file: Path) -> None:
         lines = [f"TRT-{self.tensorrt_version}-{self.algorithm}"]
@@ -60,7 +60,7 @@ class Cache:
         if details_of(file).exists():
             with _FORMAT.reading(details_of(file)) as content:
                 signed = {name: Range(*span) for name, span in content.pop("ranges").items()}
-                origin = Origin(**content)
+                origin = Provenance(**content)
         ranges = {}
         for name, bits in scales.items():
             magnitude = 127 * struct.unpack(">f", bits.to_bytes(4))[0]
@@ -85,7 +85,7 @@ class Cache:
                 "preprocessing. Calibrate again."
             )
 
-    def require_match(self, source: Source, file: Path) -> None:
+    def require_match(self, source: FloatModel, file: Path) -> None:
         if self.origin:
             ours, theirs = source.lineages, self.origin.lineages
             strays = [name for name in theirs if name not in ours]
@@ -108,7 +108,7 @@ class Cache:
                 "Calibrate this model."
             )
 
-    def require_fit(self, seen: Mapping[str, Histogram], source: Source, file: Path) -> None:
+    def require_fit(self, seen: Mapping[str, Histogram], source: FloatModel, file: Path) -> None:
         """For a cache with no origin: only the values that the model gives can show whose it is."""
         needed = (
             {layer.input for layer in find_layers(source.model)} & seen.keys() & self.ranges.keys()

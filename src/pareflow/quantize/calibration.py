@@ -12,19 +12,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.host import usable_cores
+from pareflow.graph.feed import Array, Feed
+from pareflow.graph.nodes import rebuilt
+from pareflow.graph.sessions import open_session
 from pareflow.images.holdout import hold_out
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import preprocess
-from pareflow.models.feed import Array, Feed
-from pareflow.models.graphs import rebuilt
-from pareflow.models.sessions import open_session
+from pareflow.measure.host import usable_cores
 from pareflow.progress import progress
-from pareflow.quantize.cache import Cache, Origin
+from pareflow.quantize.cache import Cache, Provenance
+from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.histogram import Histogram, Method
 from pareflow.quantize.photographs import Inputs
-from pareflow.quantize.source import Source
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Ranging:
         return self.method, self.percentile if self.method == "percentile" else None
 
 
-def histograms(source: Source, images: Iterable[Array], threads: int) -> dict[str, Histogram]:
+def histograms(source: FloatModel, images: Iterable[Array], threads: int) -> dict[str, Histogram]:
     """Of every float32 tensor."""
     model, feed = source.model, Feed.of(source.model)
     names = [feed.name, *(name for node in model.graph.node for name in node.output if name)]
@@ -63,7 +63,7 @@ def histograms(source: Source, images: Iterable[Array], threads: int) -> dict[st
     return found
 
 
-def calibrate(source: Source, images: Inputs, ranging: Ranging, threads: int) -> Cache:
+def calibrate(source: FloatModel, images: Inputs, ranging: Ranging, threads: int) -> Cache:
     digest = hashlib.sha256()
 
     def hashed() -> Iterator[Array]:
@@ -79,7 +79,7 @@ def calibrate(source: Source, images: Inputs, ranging: Ranging, threads: int) ->
         tensorrt_version=str(ranging.tensorrt_version),
         # The header that trtexec asks for, whichever way the ranges were chosen.
         algorithm="EntropyCalibration2",
-        origin=Origin(
+        origin=Provenance(
             source.sha256,
             source.lineages,
             *ranging.description,
@@ -125,7 +125,7 @@ class Calibration:
         One that TensorRT wrote cannot show which weights it is of. It is never replaced, and it is
         used only if there are no files.
         """
-        source = Source.load(Path(onnx_path))
+        source = FloatModel.load(Path(onnx_path))
         found = Cache.read(self.cache_file) if self.cache_file.exists() else None
         if found:
             found.require_match(source, self.cache_file)
@@ -144,7 +144,7 @@ class Calibration:
             cache.write(self.cache_file)
         return cache
 
-    def divided(self, source: Source) -> tuple[Inputs, Inputs]:
+    def divided(self, source: FloatModel) -> tuple[Inputs, Inputs]:
         """Those to fit to and those to check on. The files of one folder count as a class."""
         folders = [Path(f).parent if isinstance(f, str | os.PathLike) else None for f in self.files]
         return self.inputs(source).divided(hold_out(folders, seed=0))
@@ -156,14 +156,14 @@ class Calibration:
             cache.write(self.cache_file)
         return cache
 
-    def _made(self, origin: Origin, source: Source) -> bool:
+    def _made(self, origin: Provenance, source: FloatModel) -> bool:
         digest = hashlib.sha256()
         for image in self.inputs(source):
             digest.update(image.tobytes())
         same_method = (origin.method, origin.percentile) == self._ranging.description
         return same_method and origin.inputs_sha256 == digest.hexdigest()
 
-    def inputs(self, source: Source) -> Inputs:
+    def inputs(self, source: FloatModel) -> Inputs:
         chosen = self.preprocessor or source.preprocessing
         if chosen is None:
             raise PareflowError(f"pareflow did not export {source.file}, so give a preprocessor.")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from onnx import ModelProto
 
-from pareflow.models.feed import Array
-from pareflow.models.graphs import QDQ
-from pareflow.quantize.balance import balance
+from pareflow.graph.feed import Array
+from pareflow.graph.nodes import QDQ
 from pareflow.quantize.correction import round_and_correct
-from pareflow.quantize.feedback import measure_feedback
+from pareflow.quantize.equalization import balance
+from pareflow.quantize.gptq import measure_feedback
 from pareflow.quantize.graphs import EXTENDED, optimised
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import find_layers

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from onnx import ModelProto
 
-from pareflow.models.feed import Array, Feed
-from pareflow.models.graphs import rebuilt
-from pareflow.models.sessions import open_session
+from pareflow.graph.feed import Array, Feed
+from pareflow.graph.nodes import rebuilt
+from pareflow.graph.sessions import open_session
 from pareflow.quantize.histogram import Range
-from pareflow.quantize.layers import Layer
+from pareflow.quantize.layers import WeightedNode
 from pareflow.quantize.qdq import Rounded, Writer
 from pareflow.quantize.rounding import Target, grid_for, round_weights
 
@@ -23,7 +23,7 @@ class Corrected(NamedTuple):
 
 def round_and_correct(
     model: ModelProto,
-    layers: Sequence[Layer],
+    layers: Sequence[WeightedNode],
     ranges: Mapping[str, Range],
     feedback: Mapping[str, Array],
     target: Target,
@@ -60,7 +60,7 @@ def round_and_correct(
     }
 
 
-def _by_channel(values: Array, layer: Layer) -> Array:
+def _by_channel(values: Array, layer: WeightedNode) -> Array:
     axis = 1 if layer.node.op_type == "Conv" else -1
     return np.moveaxis(values, axis, 0).reshape(layer.channels, -1)
 

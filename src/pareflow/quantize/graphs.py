@@ -9,8 +9,8 @@ import onnx
 import onnxruntime
 from onnx import ModelProto, NodeProto
 
-from pareflow.models.graphs import reads
-from pareflow.models.sessions import open_session, session_options
+from pareflow.graph.nodes import reads
+from pareflow.graph.sessions import open_session, session_options
 
 BASIC = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # gives standard operators only
 EXTENDED = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pareflow.progress import progress
 from pareflow.quantize.candidates import Candidates, Prepared
 from pareflow.quantize.judge import Judge
-from pareflow.quantize.loss import Verdict
+from pareflow.quantize.loss import LossEstimate
 from pareflow.quantize.rounding import Target
 
 logger = logging.getLogger(__name__)
@@ -20,14 +20,14 @@ _RANKING_PHOTOGRAPHS = 32
 class Guarded(NamedTuple):
     candidates: Candidates
     layers: list[str]  # those in int8
-    verdict: Verdict
-    unguarded: Verdict
+    verdict: LossEstimate
+    unguarded: LossEstimate
     balanced: bool
     sensitivities: dict[str, float]  # the loss with only that layer in int8; empty if not needed
 
 
 def guard(prepared: Prepared, target: Target, judge: Judge, max_loss: float | None) -> Guarded:
-    def judged(model: Prepared) -> tuple[Candidates, Verdict]:
+    def judged(model: Prepared) -> tuple[Candidates, LossEstimate]:
         candidates = Candidates(model, target)
         return candidates, judge(
             candidates.graph(candidates.layers), simulated=candidates.simulated
@@ -53,7 +53,7 @@ def guard(prepared: Prepared, target: Target, judge: Judge, max_loss: float | No
     }
 
     @cache
-    def keeping(floats: frozenset[str]) -> Verdict:
+    def keeping(floats: frozenset[str]) -> LossEstimate:
         graph = candidates.graph([name for name in candidates.layers if name not in floats])
         return judge(graph, simulated=candidates.simulated)
 

@@ -4,11 +4,11 @@ import numpy as np
 from onnx import ModelProto
 
 from pareflow.errors import PareflowError
-from pareflow.models.feed import Feed
-from pareflow.models.graphs import reads, rebuilt
+from pareflow.graph.feed import Feed
+from pareflow.graph.nodes import reads, rebuilt
+from pareflow.graph.sessions import open_session
 from pareflow.models.metadata import has_card
-from pareflow.models.sessions import open_session
-from pareflow.quantize.loss import Output, Verdict, compare, sampled, worst
+from pareflow.quantize.loss import LossEstimate, Output, compare, sampled, worst
 from pareflow.quantize.photographs import Inputs
 
 # After these, a small change reorders the values or changes their number.
@@ -27,7 +27,7 @@ class Judge:
         if not all(np.isfinite(output.values).all() for output in self._expected.values()):
             raise PareflowError("The float model gives NaN or infinity. Check its preprocessing.")
 
-    def __call__(self, candidate: ModelProto, *, simulated: bool) -> Verdict:
+    def __call__(self, candidate: ModelProto, *, simulated: bool) -> LossEstimate:
         actual = self._outputs(candidate, list(self._expected), simulated)
         return worst(
             compare(output, actual.get(name), is_scores=self._is_classifier)

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
-from pareflow.models.graphs import attribute
+from pareflow.graph.nodes import attribute
 
 OPERATORS = ("Conv", "Gemm", "MatMul")
 
 
 @dataclass(frozen=True)
-class Layer:
+class WeightedNode:
     node: NodeProto
     _weight: TensorProto
     _bias: TensorProto | None
@@ -81,14 +81,14 @@ class Layer:
         return np.broadcast_to(stored, self.channels)
 
 
-def find_layers(model: ModelProto) -> list[Layer]:
+def find_layers(model: ModelProto) -> list[WeightedNode]:
     constants = {t.name: t for t in model.graph.initializer if t.data_type == TensorProto.FLOAT}
     layers = []
     for node in model.graph.node:
         if node.op_type in OPERATORS and node.domain in ("", "ai.onnx"):
             weight, *bias = (constants.get(name) for name in node.input[1:] if name)
             if weight and None not in bias and _is_plain(node, weight, bias[0] if bias else None):
-                layers.append(Layer(node, weight, bias[0] if bias else None))
+                layers.append(WeightedNode(node, weight, bias[0] if bias else None))
     return layers
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import log_softmax, logsumexp, softmax
 
-from pareflow.models.feed import Array
+from pareflow.graph.feed import Array
 
 _SAMPLE = 2**14  # of a large output's values, per photograph
 _LEAST_CONFIDENCE = 0.75
@@ -24,7 +24,7 @@ class Output(NamedTuple):
     is_row: bool  # laid out as class scores are: [batch, n], or pooled to [batch, n, 1, 1]
 
 
-class Verdict(NamedTuple):
+class LossEstimate(NamedTuple):
     loss: float
     steady_loss: float  # from no count of rare events, and so fit to rank by
     agreement: float | None  # in percent; None if the output cannot be class scores
@@ -48,25 +48,25 @@ def _picks(shape: tuple[int, ...]) -> Array:
     return np.sort(np.random.default_rng(0).choice(size, _SAMPLE, replace=False))
 
 
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
+def worst(verdicts: Iterable[LossEstimate]) -> LossEstimate:
     """Over a model's outputs."""
     losses, steady_losses, agreements = zip(*verdicts, strict=True)
     agreement = min((each for each in agreements if each is not None), default=None)
-    return Verdict(max(losses), max(steady_losses), agreement)
+    return LossEstimate(max(losses), max(steady_losses), agreement)
 
 
-def compare(expected: Output, actual: Output | None, *, is_scores: bool = False) -> Verdict:
+def compare(expected: Output, actual: Output | None, *, is_scores: bool = False) -> LossEstimate:
     """`is_scores` where the output is known to be class scores. Otherwise it only may be."""
     if not actual or expected.shape != actual.shape or not np.isfinite(actual.values).all():
-        return Verdict(100.0, 100.0, None)
+        return LossEstimate(100.0, 100.0, None)
     if expected.values.dtype.kind != "f":
         changed = 100 * float(np.mean(expected.values != actual.values))
-        return Verdict(changed, changed, None)
+        return LossEstimate(changed, changed, None)
     before, after = expected.values.astype(np.float64), actual.values.astype(np.float64)
     are_chances = expected.shape[0] > 1 and len(expected.shape) == 1 and _add_up_to_one(before)
     if not (expected.is_row or are_chances):
         noise = _noise(before, after, expected)
-        return Verdict(noise, noise, None)
+        return LossEstimate(noise, noise, None)
 
     if are_chances:
         is_scores = True
@@ -75,11 +75,11 @@ def compare(expected: Output, actual: Output | None, *, is_scores: bool = False)
     loss, steady = _top1_loss(sharpening * before, sharpening * after)
     agreement = 100 * float(np.mean(best == after.argmax(axis=1)))
     if is_scores:
-        return Verdict(loss, steady, agreement)
+        return LossEstimate(loss, steady, agreement)
     # Where one column nearly always wins, as among a box's corners, top-1 says nothing.
     classifies = np.bincount(best).max() <= len(best) / 2
     noise = _noise(before, after, expected) * (_NOISE_IN_SCORES if classifies else 1)
-    return Verdict(max(loss, noise), steady if classifies else max(steady, noise), agreement)
+    return LossEstimate(max(loss, noise), steady if classifies else max(steady, noise), agreement)
 
 
 def _add_up_to_one(values: Array) -> bool:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from pareflow.graph.feed import Array
 from pareflow.images.crops import Crops
 from pareflow.images.holdout import Holdout
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import normalise
-from pareflow.models.feed import Array
 
 
 @dataclass(frozen=True)

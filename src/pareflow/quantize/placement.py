@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from onnx import ModelProto, NodeProto, numpy_helper
 
-from pareflow.models.graphs import attribute, reads
+from pareflow.graph.nodes import attribute, reads
 from pareflow.quantize.graphs import readers_of
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import OPERATORS
@@ -49,7 +49,9 @@ class Placer:
                     placement.read[node.name, node.input[0]] = self.ranges[node.input[0]]
                 # A matrix product can give floats, and class scores should not be rounded.
                 if node.op_type == "Conv" and output in self.ranges:
-                    placement.written[output] = self.ranges[output].within(*self.telling(output))
+                    placement.written[output] = self.ranges[output].within(
+                        *self.saturation_bounds(output)
+                    )
             elif node.op_type in ("Conv", "ConvTranspose", "Gemm"):
                 if self._before_moves(node.input[0]) in placement.written:
                     placement.shielded.add(node.name)
@@ -83,7 +85,7 @@ class Placer:
                 placement.read[node.name, rounded] = self.ranges[rounded]
         return placement
 
-    def telling(self, name: str) -> tuple[float, float]:
+    def saturation_bounds(self, name: str) -> tuple[float, float]:
         """The limits beyond which the activation that reads a tensor cannot tell values apart."""
         readers = self._readers[name]
         kinds = [] if name in self._results else [reader.op_type for reader in readers]

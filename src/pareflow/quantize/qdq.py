@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from pareflow.models.graphs import rebuilt
+from pareflow.graph.nodes import rebuilt
 from pareflow.quantize.histogram import Range
-from pareflow.quantize.layers import Layer
+from pareflow.quantize.layers import WeightedNode
 from pareflow.quantize.placement import Placement
 from pareflow.quantize.rounding import Target, Weights, grid_for
 
@@ -18,7 +18,7 @@ from pareflow.quantize.rounding import Target, Weights, grid_for
 class Rounded(NamedTuple):
     """A layer's parameters, as its int8 version has them."""
 
-    layer: Layer
+    layer: WeightedNode
     weights: Weights
     bias: NDArray[np.float32]
 

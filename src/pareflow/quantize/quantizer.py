@@ -9,15 +9,16 @@ from onnx.shape_inference import infer_shapes
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.formats import sha256_of
+from pareflow.graph.float16 import to_float16, unfit_for_float16
+from pareflow.graph.macs import macs_by_node
+from pareflow.graph.opsets import portable
 from pareflow.images.crops import Crops
 from pareflow.models.card import INT8_ONNX
-from pareflow.models.opsets import portable
-from pareflow.models.work import macs_by_node
 from pareflow.quantize.cache import Cache
 from pareflow.quantize.calibration import histograms
 from pareflow.quantize.candidates import Fusion, Prepared, fusion_of
+from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.guard import Guarded, guard
-from pareflow.quantize.half import to_float16, unfit_for_float16
 from pareflow.quantize.judge import Judge
 from pareflow.quantize.layers import find_layers
 from pareflow.quantize.photographs import divide
@@ -28,13 +29,12 @@ from pareflow.quantize.record import (
     LayerRecord,
     Quantization,
 )
-from pareflow.quantize.source import Source
 
 logger = logging.getLogger(__name__)
 
 
 def quantize(
-    source: Source,
+    source: FloatModel,
     cache_file: Path,
     photographs: Crops,
     folder: Path,

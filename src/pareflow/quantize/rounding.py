@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pareflow.quantize.histogram import Range
-from pareflow.quantize.layers import Layer
+from pareflow.quantize.layers import WeightedNode
 
 # `portable` and `vnni` are ONNX Runtime's.
 Target = Literal["portable", "vnni", "tensorrt"]
@@ -34,7 +34,7 @@ def grid_for(span: Range, target: Target) -> Grid:
 
 
 def round_weights(
-    layer: Layer, input_scale: np.float32, target: Target, feedback: NDArray[Any] | None
+    layer: WeightedNode, input_scale: np.float32, target: Target, feedback: NDArray[Any] | None
 ) -> Weights:
     weight = layer.weight()
     rows = layer.rows(weight).reshape(layer.channels, layer.depth)

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from pareflow.delivery import delivering
 from pareflow.errors import PareflowError
-from pareflow.host import usable_cores
-from pareflow.images.datasets import draw_from_folder
+from pareflow.graph.feed import Feed
 from pareflow.images.preprocessing import Preprocessing, require_normalisation
+from pareflow.images.sets import draw_from_folder
+from pareflow.measure.host import usable_cores
 from pareflow.models.card import INT8_ONNX
-from pareflow.models.delivery import delivering
-from pareflow.models.feed import Feed
 from pareflow.quantize.cache import CACHE, Cache, details_of
 from pareflow.quantize.calibration import Ranging, calibrate
+from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.layers import find_layers
 from pareflow.quantize.photographs import divide
 from pareflow.quantize.quantizer import quantize
@@ -23,7 +24,6 @@ from pareflow.quantize.record import (
     RECORD,
     was_written_by_us,
 )
-from pareflow.quantize.source import Source
 
 _DETAILS = details_of(Path(CACHE)).name
 _FILES = [INT8_ONNX, INT8_TENSORRT, FP16_TENSORRT, CACHE, _DETAILS, RECORD]
@@ -41,7 +41,7 @@ def quantize_into(
     target: Literal["portable", "vnni"],
     max_loss: float | None,
 ) -> None:
-    source, threads = Source.load(model), usable_cores()
+    source, threads = FloatModel.load(model), usable_cores()
     if not find_layers(source.model):
         raise PareflowError(
             f"{model} has nothing to quantize: no Conv, Gemm or MatMul with constant float32 "

@@ -9,7 +9,7 @@ import numpy as np
 
 from pareflow.images.classes import short_name
 from pareflow.images.crops import Crops
-from pareflow.measure.accuracy import NO_ANSWER
+from pareflow.measure.quality import NO_ANSWER
 from pareflow.report.results import Results
 from pareflow.report.rows import Row
 

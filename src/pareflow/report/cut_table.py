@@ -7,10 +7,10 @@ from tabulate import tabulate
 
 from pareflow.partition.graph import Graph
 from pareflow.partition.names import modules_of
-from pareflow.partition.survey import Survey
+from pareflow.partition.survey import CutSurvey
 
 
-def cut_table(graph: Graph, survey: Survey) -> str:
+def cut_table(graph: Graph, survey: CutSurvey) -> str:
     macs, sizes = (list(accumulate(survey.costs(measure))) for measure in ("macs", "size"))
     # A module's path names the cut after its last node. The outermost is the shortest.
     last = {path: step for step in graph.steps for path in modules_of(graph, step)}

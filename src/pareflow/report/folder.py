@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pareflow.backends.predictor import pack
 from pareflow.report.page import RECOMMENDED, write_page
 from pareflow.report.results import Results
 from pareflow.report.summary import write_summary
@@ -12,7 +13,6 @@ from pareflow.report.tables import (
     write_results_csv,
 )
 from pareflow.report.training import write_training_files
-from pareflow.runtimes.predictor import pack
 
 
 def write_report(results: Results, folder: Path, workspace: Path = Path()) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pareflow.host import Host
+from pareflow.measure.host import Host
 from pareflow.measure.latency import Timing, Timings
 from pareflow.measure.statistics import Estimate, speedup
 from pareflow.quantize.record import GraphRecord, Quantization

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from pareflow.backends.predictor import packed_name
 from pareflow.measure.latency import STABLE_SPREAD
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.files import names_code
@@ -21,7 +22,6 @@ from pareflow.report.results import Results
 from pareflow.report.training import settings_of, speedup_of
 from pareflow.report.training_plots import cost_against_batch, largest_cases, layer_times
 from pareflow.report.verdict import verdict_of
-from pareflow.runtimes.predictor import packed_name
 
 RECOMMENDED = "recommended"
 GALLERIES = Path(".pareflow/changes")  # in the workspace, where neither git nor DVC looks

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from pareflow.measure.statistics import Estimate, median_of
-from pareflow.prune.record import Record
+from pareflow.prune.record import PruningRecord
 from pareflow.report.drawing import drawing, plain_numbers, svg
 from pareflow.report.rows import Row, frontier_of
 
@@ -60,7 +60,7 @@ def _kind(row: Row) -> str:
     return f"{row.timing.runtime}, {row.timing.precision}"
 
 
-def learning_curves(record: Record) -> str:
+def learning_curves(record: PruningRecord) -> str:
     trained, best = record.epochs[1:], record.best_epoch
     with drawing() as figure:
         axes = figure.subplots()

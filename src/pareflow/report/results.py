@@ -5,17 +5,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from pareflow.backends.absences import Absence
 from pareflow.images.crops import Crops
 from pareflow.measure.latency import Timings
 from pareflow.measure.statistics import Estimate
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.card import Card
-from pareflow.prune.record import Record
+from pareflow.prune.record import PruningRecord
 from pareflow.quantize.record import Quantization
 from pareflow.report.decision import Decision, Limits, decide, original_beside
 from pareflow.report.partitions import Split
 from pareflow.report.rows import Row
-from pareflow.runtimes.absences import Absence
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Results:
     timings: Timings
     rows: list[Row]
     limits: Limits = field(default_factory=Limits)
-    records: Mapping[str, Record] = field(default_factory=dict)  # by variant
+    records: Mapping[str, PruningRecord] = field(default_factory=dict)  # by variant
     quantizations: Mapping[str, Quantization] = field(default_factory=dict)
     training: TrainingResults | None = None
     plans: Mapping[str, Mapping[str, Split]] = field(default_factory=dict)  # then by variant

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pareflow.measure.accuracy import NO_ANSWER, Ranking, load_predictions
+from pareflow.backends.catalogue import Version
 from pareflow.measure.latency import Timing, Timings
+from pareflow.measure.quality import NO_ANSWER, Ranking, load_predictions
 from pareflow.measure.statistics import Estimate, paired_change, percentage, speedup
 from pareflow.models.card import Cost
-from pareflow.runtimes.catalogue import Version
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,11 @@ from datetime import datetime
 import torch
 from torch import nn
 
+from pareflow.backends.runner import Device
+from pareflow.backends.torch.backend import torch_device
 from pareflow.errors import PareflowError, first_line
-from pareflow.host import describe_host, usable_cores
 from pareflow.layers import Im2ColConv, QuantizedIm2ColConv
+from pareflow.measure.host import describe_host, usable_cores
 from pareflow.measure.stopwatch import Stopwatch
 from pareflow.measure.training.forecast import Forecast, Seen, with_pilots
 from pareflow.measure.training.memory import available_memory
@@ -24,8 +26,6 @@ from pareflow.measure.training.step import TrainingStep
 from pareflow.measure.training.trial import Trial
 from pareflow.models.card import Card
 from pareflow.models.classifier import Classifier
-from pareflow.runtimes.pytorch import torch_device
-from pareflow.runtimes.runner import Device
 
 logger = logging.getLogger(__name__)
 

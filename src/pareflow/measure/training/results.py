@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pareflow.formats import Format
-from pareflow.host import Host
+from pareflow.measure.host import Host
 
 IM2COL, INT8, NATIVE = "im2col", "im2col-int8", "native"
 OK = "ok"

@@ -1,0 +1,115 @@
+"""ONNX Runtime."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
+from functools import partial
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from onnx.parser import parse_model
+
+from pareflow.backends.runner import Arrays, Device, Runner
+from pareflow.denormals import denormals_flushed
+from pareflow.devices import choose_device
+from pareflow.errors import PareflowError
+from pareflow.graph.nodes import precision_of, read_onnx
+from pareflow.graph.sessions import CPU, load_session, run_session, session_options
+
+_CUDA = "CUDAExecutionProvider"
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+# A kernel of cuDNN's, and one of ONNX Runtime's own.
+_TRIAL = """
+<ir_version: 8, opset_import: ["": 17]>
+trial (float[1, 1, 3, 3] x) => (float[1, 1, 1, 1] y) { product = Conv(x, x) y = Neg(product) }
+"""
+
+
+def onnxruntime_device(device: Device) -> str:
+    return choose_device(device, "ONNX Runtime", _try_gpu)
+
+
+def _try_gpu() -> str | None:
+    """A session starts even on a GPU that this build has no kernels for."""
+    if _CUDA not in onnxruntime.get_available_providers():
+        return "this build of it has no CUDA provider"
+    try:
+        with redirect_stdout(StringIO()):  # it prints advice of its own
+            onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
+            session = load_session(parse_model(_TRIAL), session_options(1), "a trial", [_CUDA, CPU])
+        if _CUDA not in session.get_providers():  # it drops a provider that fails to start
+            return "its CUDA provider does not start, for want of a driver, CUDA or cuDNN to match"
+        session.disable_fallback()
+        run_session(session, {"x": np.ones((1, 1, 3, 3), np.float32)}, "a trial")
+    except PareflowError as error:
+        return str(error).partition(": ")[2].rstrip(".")
+    return None
+
+
+class OnnxRuntimeRunner(Runner):
+    runtime = "onnxruntime"
+
+    def __init__(self, file: Path, *, threads: int, device: Device = "auto") -> None:
+        providers = [_CUDA, CPU] if onnxruntime_device(device) == "cuda" else [CPU]
+        self._session = load_session(file, session_options(threads), file, providers)
+        self._session.disable_fallback()  # or a CUDA error would rerun on the CPU, unannounced
+        # Asked of the session, which drops a provider that fails to start.
+        self.device = "cuda" if _CUDA in self._session.get_providers() else "cpu"
+        if device == "cuda" and self.device != "cuda":
+            raise PareflowError(
+                f"ONNX Runtime cannot load {file} on the GPU. Choose the device `auto` or `cpu`."
+            )
+        self.threads, self._file, self.precision = threads, file, _precision(file)
+        self._bound: list[object] = []  # a binding does not keep its inputs' memory alive
+        self.input_names = [declared.name for declared in self._session.get_inputs()]
+
+    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+        feeds = dict(zip(self.input_names, inputs, strict=True))
+        with denormals_flushed():
+            return run_session(self._session, feeds, self._file)
+
+    def prepare(self, inputs: Arrays) -> Callable[[], object]:
+        self.run(inputs)  # for its error message
+        binding = self._session.io_binding()
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(x, self.device) for x in inputs]
+        for name, value in zip(self.input_names, values, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        for output in self._session.get_outputs():
+            binding.bind_output(output.name, self.device)  # allocated by the first run, then reused
+        self._bound += values
+        return partial(self._session.run_with_iobinding, binding)
+
+    def close(self) -> None:
+        del self._session, self._bound
+
+    def random_inputs(
+        self, batch: int | None, shapes: Mapping[str, Sequence[int]]
+    ) -> list[NDArray[Any]]:
+        """Seeded inputs of the declared types. `shapes` settles free dimensions after the first."""
+        random = np.random.default_rng(0)
+        inputs = []
+        for declared in self._session.get_inputs():
+            shape = list(shapes.get(declared.name, declared.shape))
+            if shape and (batch or not isinstance(shape[0], int)):
+                shape[0] = batch or 1
+            if not all(isinstance(size, int) for size in shape):
+                raise PareflowError(
+                    f"Input '{declared.name}' of {self._file} has the free shape {declared.shape}. "
+                    f"Give one, such as --shape {declared.name}=1x3x224x224."
+                )
+            kind = declared.type.removeprefix("tensor(").removesuffix(")")
+            if (dtype := np.sctypeDict.get(_NUMPY_NAMES.get(kind, kind))) is None:
+                raise PareflowError(f"Cannot make up an input of type {declared.type}.")
+            # Whole numbers are often indices or masks, for which 1 is safe.
+            is_float = issubclass(dtype, np.floating)
+            inputs.append(
+                (random.standard_normal(shape) if is_float else np.ones(shape)).astype(dtype)
+            )
+        return inputs
+
+
+def _precision(file: Path) -> str:
+    return "unknown" if file.suffix == ".ort" else precision_of(read_onnx(file).graph)

@@ -1,0 +1,137 @@
+"""The ways in: a variant of the pipeline, an ONNX file, a Paddle model, or an XML config."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pareflow.backends.absences import Absence, note_absence
+from pareflow.backends.paddle.config import Options
+from pareflow.backends.paddle.dl_benchmark import read_configs
+from pareflow.backends.paddle.process import PaddleProcess
+from pareflow.backends.paddle.quantizer import MOST_SET_ASIDE, PaddleModel
+from pareflow.backends.paddle.record import (
+    FLOAT,
+    INT8,
+    RECORD,
+    PaddleFiles,
+    was_written_by_us,
+)
+from pareflow.delivery import delivering
+from pareflow.errors import PareflowError
+from pareflow.graph.feed import Feed
+from pareflow.images.crops import Crops
+from pareflow.images.folders import find_photographs
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.sets import draw_from_folder
+from pareflow.measure.host import usable_cores
+from pareflow.models.files import require_file
+from pareflow.quantize.float_model import FloatModel
+from pareflow.quantize.photographs import Inputs
+from pareflow.quantize.standalone import preprocessing_for
+
+logger = logging.getLogger(__name__)
+
+_FILES = [*(file.name for name in (INT8, FLOAT) for file in PaddleFiles.of(Path(name))), RECORD]
+
+
+def quantize_variant(
+    variant: str, onnx: Path, photographs: Crops, options: Options, folder: Path, threads: int
+) -> None:
+    """A model that Paddle cannot convert, or that collapses, is noted for the report."""
+    images, missing = Inputs.of(photographs), ["fp32", "int8"]
+    with PaddleProcess(threads, quantizes=True) as process:
+        process.call("start", "ready")  # a broken installation is no fault of the model's
+        try:
+            model = PaddleModel.converted(process, threads, FloatModel.load(onnx), images, folder)
+            missing.remove("fp32")
+            model.quantize(photographs, options, folder)
+        except PareflowError as error:
+            for precision in missing:
+                note_absence(Absence(variant, "paddle", precision, "failed", str(error)), folder)
+
+
+def quantize_onnx(
+    folder: Path, onnx: Path, images: Path, changes: Mapping[str, Any] | None, options: Options
+) -> None:
+    source, threads = FloatModel.load(onnx), usable_cores()
+    source.warn_if_assumed(changes)
+    preprocessing = preprocessing_for(onnx, Feed.of(source.model), source.preprocessing, changes)
+    with delivering(folder, _FILES, was_written_by_us) as draft:
+        photographs = _drawn(images, draft, preprocessing, options)
+        with PaddleProcess(threads, quantizes=True) as process:
+            model = PaddleModel.converted(process, threads, source, Inputs.of(photographs), draft)
+            model.quantize(photographs, options, draft)
+
+
+def quantize_paddle(
+    folder: Path,
+    files: PaddleFiles,
+    images: Path,
+    changes: Mapping[str, Any] | None,
+    options: Options,
+    input_name: str = "",
+) -> None:
+    _require_inputs(files, images)
+    threads = usable_cores()
+    # The float model may be the one that an earlier run left in this folder.
+    names = [name for name in _FILES if (folder / name).resolve() not in map(Path.resolve, files)]
+    if INT8 not in names:
+        raise PareflowError(f"The int8 model would replace {files.program}. Choose another folder.")
+    with (
+        delivering(folder, names, was_written_by_us) as draft,
+        PaddleProcess(threads, quantizes=True) as process,
+    ):
+        model = PaddleModel.open(process, threads, files)
+        if input_name not in ("", model.feed.name):
+            logger.warning("the model's one input is '%s', not '%s'", model.feed.name, input_name)
+        if changes and model.feed.grey:
+            changes = {**changes, "channels": "grey"}
+        if changes and "resize" in changes and not all(model.feed.size):
+            changes = {"crop": changes["resize"], **changes}
+        preprocessing = preprocessing_for(files.program, model.feed, None, changes)
+        model.quantize(_drawn(images, draft, preprocessing, options), options, draft)
+
+
+def quantize_configs(file: Path, defaults: Options) -> None:
+    """All are read before any is run, and one that fails does not stop the rest."""
+    configs, failed = read_configs(file, defaults), []
+    if len({config.output.resolve() for config in configs}) < len(configs):
+        raise PareflowError(f"Two entries of {file} have the same <SaveDir>. Give each its own.")
+    for each in configs:
+        try:
+            quantize_paddle(
+                each.output,
+                each.model,
+                each.images,
+                each.preprocessing,
+                each.options,
+                each.input_name,
+            )
+            logger.info("%s: wrote %s", each.name, each.output / INT8)
+        except (PareflowError, OSError) as error:
+            if len(configs) == 1:
+                raise
+            logger.error("%s: %s", each.name, error)
+            failed.append(each.name)
+    if failed:
+        raise PareflowError(f"{', '.join(failed)} of {file} failed.")
+
+
+def _require_inputs(files: PaddleFiles, images: Path) -> None:
+    """Before Paddle is installed or started."""
+    newer = files.program.with_suffix(".json")
+    if newer.is_file() and (files.program == newer or not files.program.exists()):
+        raise PareflowError(
+            f"{newer} is in Paddle 3's .json program format (PIR), which PaddleSlim cannot read. "
+            "Export it again with FLAGS_enable_pir_api=0 for a .pdmodel, or give an ONNX file."
+        )
+    for file in files:
+        require_file(file)
+    find_photographs(images)
+
+
+def _drawn(images: Path, draft: Path, preprocessing: Preprocessing, options: Options) -> Crops:
+    """Enough for the batches, and for some dozens to be set aside."""
+    count = max(3 * options.batch_size * options.batch_nums // 2, 3 * MOST_SET_ASIDE)
+    return draw_from_folder(images, draft / "calibration", preprocessing, count)

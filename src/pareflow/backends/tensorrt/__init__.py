@@ -1,0 +1,1 @@
+"""TensorRT: building engines, checking them and running them."""

@@ -1,1 +1,0 @@
-"""Building TensorRT engines and checking them. `runtimes/tensorrt/` runs them."""

@@ -1,0 +1,110 @@
+"""The stages of `dvc.yaml`, resolved by DVC's own templating."""
+
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self
+
+from dvc.exceptions import DvcException
+from dvc.fs import localfs
+from dvc.parsing import DataResolver
+
+from pareflow.errors import PareflowError
+from pareflow.flow.settings import PARAMS_FILE, Settings, read_settings, read_yaml
+
+PIPELINE_FILE = Path("dvc.yaml")
+SCRIPTS = Path("workflow/scripts")
+ARTIFACTS = Path("artifacts")
+REPORTS = Path("reports")
+STATE = Path(".pareflow")  # untracked, and safe to delete between runs
+PROBE, VERIFY = "probe", "verify"  # the first and last stages under DVC; they build nothing
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str  # `prune@half`
+    command: str
+    params: dict[str, Any]  # the declared keys, with their values as written
+    deps: tuple[Path, ...]
+    output: Path
+    cached: bool  # by DVC, which pushes only what it caches
+    exclusive: bool  # nothing else runs on the host meanwhile
+    all_cores: bool
+    gpu: bool  # it gains from one
+    host_bound: bool
+
+    @property
+    def step(self) -> str:
+        return self.name.partition("@")[0]
+
+    @property
+    def variant(self) -> str:
+        return self.name.partition("@")[2]
+
+    def feeds(self, dep: Path) -> bool:
+        """Whether `dep` is this stage's output, a part of it, or a folder that holds it."""
+        return dep.is_relative_to(self.output) or self.output.is_relative_to(dep)
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The workspace in the current folder: its settings, and the stages that build something."""
+
+    settings: Settings
+    stages: dict[str, Stage]
+
+    @classmethod
+    def load(cls) -> Self:
+        settings = read_settings()
+        # The resolver needs no more of a repository than this, and opening one is slow.
+        repository: Any = SimpleNamespace(fs=localfs, config={})
+        try:
+            resolved = DataResolver(repository, "", read_yaml(PIPELINE_FILE)).resolve()["stages"]
+        except DvcException as error:
+            raise PareflowError(f"{PIPELINE_FILE} is not valid: {error}") from None
+        stages = [
+            _stage(name, body, settings)
+            for name, body in resolved.items()
+            if name not in (PROBE, VERIFY)
+        ]
+        return cls(settings, {stage.name: stage for stage in stages})
+
+    def upstream(self, stage: Stage) -> list[Stage]:
+        return [other for other in self.stages.values() if any(map(other.feeds, stage.deps))]
+
+    def in_order(self) -> list[Stage]:
+        """Each stage after those that it depends on."""
+        edges = {name: [s.name for s in self.upstream(s)] for name, s in self.stages.items()}
+        return [self.stages[name] for name in TopologicalSorter(edges).static_order()]
+
+
+def _stage(name: str, body: dict[str, Any], settings: Settings) -> Stage:
+    outs = body.get("outs", [])
+    if len(outs) != 1:
+        raise PareflowError(f"{PIPELINE_FILE}: stage {name} must have one folder in `outs`.")
+    ((output, flags),) = ({outs[0]: {}} if isinstance(outs[0], str) else outs[0]).items()
+    params = {}
+    for key in body.get("params", []):
+        try:
+            params[key] = settings.lookup(key)
+        except KeyError:
+            raise PareflowError(
+                f"{PARAMS_FILE} has no `{key}`, which DVC needs because stage {name} declares it. "
+                "Put it back; a section may be just `{}`."
+            ) from None
+    meta, sections = body.get("meta", {}), settings.sections(params)
+    deps, timed = tuple(map(Path, body.get("deps", []))), any(s.is_timed() for s in sections)
+    exclusive = meta.get("exclusive", False) or timed
+    return Stage(
+        name=name,
+        command=body["cmd"],
+        params=params,
+        deps=deps,
+        output=Path(output),
+        cached=flags.get("cache", True),
+        exclusive=exclusive,
+        all_cores=exclusive or meta.get("all_cores", False),
+        gpu=meta.get("gpu", False) or any(section.wants_gpu() for section in sections),
+        host_bound=timed or ARTIFACTS / PROBE / "host.json" in deps,
+    )

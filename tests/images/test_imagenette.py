@@ -1,0 +1,64 @@
+import hashlib
+import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import photographs
+import pytest
+
+from pareflow.errors import PareflowError
+from pareflow.images.imagenette import Archive, fetch_imagenette
+from pareflow.images.sets import find_source
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """A folder that is served on loopback, and its address."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    (tmp_path / "site").mkdir()
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield tmp_path / "site", f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def publish(served, members):
+    site, address = served
+    with tarfile.open(site / "small.tgz", "w:gz") as archive:
+        for seed, name in enumerate(members):
+            archive.add(photographs.write(site / "member.png", seed=seed), name)
+    checksum = hashlib.sha256((site / "small.tgz").read_bytes()).hexdigest()
+    return Archive(f"{address}/small.tgz", f"sha256:{checksum}")
+
+
+MEMBERS = ["nette/train/n01440764/a.JPEG", "nette/val/n03888257/b.JPEG"]
+
+
+def test_train_calibrates_and_val_evaluates_after_one_download(served):
+    archive = publish(served, MEMBERS)
+    assert [p.name for p in find_source("imagenette", "calibration", str, archive)] == [
+        "n01440764/a.JPEG"
+    ]
+    (served[0] / "small.tgz").unlink()
+    assert [p.name for p in find_source("imagenette", "evaluation", str, archive)] == [
+        "n03888257/b.JPEG"
+    ]
+
+
+def test_a_wrong_checksum_leaves_nothing_behind(served, tmp_path):
+    with pytest.raises(PareflowError, match="does not have the checksum md5:"):
+        fetch_imagenette(Archive(url=publish(served, MEMBERS).url))
+    assert not list((tmp_path / "cache/pareflow").iterdir())
+
+
+def test_a_failed_download_names_the_address(served):
+    with pytest.raises(PareflowError, match=r"Could not download .*gone\.tgz: 404"):
+        fetch_imagenette(Archive(url=f"{served[1]}/gone.tgz"))
+
+
+def test_an_archive_cannot_write_outside_its_folder(served, tmp_path):
+    with pytest.raises(PareflowError, match="Could not unpack"):
+        fetch_imagenette(publish(served, [*MEMBERS, "../../escaped.png"]))
+    assert not list(tmp_path.rglob("escaped.png"))

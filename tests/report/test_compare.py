@@ -1,0 +1,38 @@
+import pytest
+from reports import model, results
+from typer.testing import CliRunner
+
+from pareflow.backends.absences import Absence
+from pareflow.cli import app
+from pareflow.errors import PareflowError
+from pareflow.report.tables import write_results_csv
+
+
+def compare(*arguments):
+    result = CliRunner().invoke(app, ["compare", *arguments], catch_exceptions=False)
+    return " ".join(result.output.split())
+
+
+def test_each_host_keeps_its_own_speed_ups(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    absent = [Absence("light", "tensorrt", "fp16", "skipped", "no GPU")]
+    engine = model("light:fp16", 0.25, runtime="tensorrt", noise=0, transfers=0.75)
+    for host, ms, others in (("desk", 30, []), ("[b]rack", 7, [engine])):
+        (folder := tmp_path / host / "reports").mkdir(parents=True)
+        models = [model("dense", ms, noise=0), model("light", ms / 2, 20, noise=0), *others]
+        shown = results(tmp_path, models, host=host, absences=[] if others else absent)
+        write_results_csv(shown, folder / "results.csv")
+    text = compare("desk", "[b]rack/reports/results.csv")
+    assert "light onnxruntime fp32 cpu 15.00 ms 2.00× 74.0% cpu 3.50 ms 2.00× 74.0%" in text
+    assert "light tensorrt fp16 skipped cuda 1.00 ms 75.0%" in text  # with no original there
+    assert "on desk on [b]rack" in text
+    assert "The hosts differ" in text
+    with pytest.raises(PareflowError, match="timed a batch of 8"):
+        compare("desk", "--batch", "8")
+
+
+@pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", b"\xff\xfe"])
+def test_another_file_is_refused(tmp_path, content):
+    (tmp_path / "results.csv").write_bytes(content)
+    with pytest.raises(PareflowError, match=r"is not a results\.csv"):
+        compare(str(tmp_path))
