@@ -90,12 +90,12 @@ stages:
   quantize:
     foreach: ${quantize.variants}
     do:
-      desc: Write the int8 and float16 graphs, under the accuracy guard.
+      desc: Write the graphs that its backends use, under the accuracy guard.
       cmd: ${python} workflow/scripts/quantize.py '${item}'
       meta: {all_cores: true}
       params: [quantize.target, quantize.max_loss]
       deps:
-        - artifacts/probe/quantize.json
+        - artifacts/probe/quantize@${item}.json
         - artifacts/data/calibration
         - artifacts/export/${item}
         - artifacts/calibrate/${item}
@@ -119,7 +119,7 @@ stages:
         - artifacts/probe/engine.json
         - artifacts/probe/host.json
         - artifacts/export/${item}
-        - artifacts/quantize
+        - artifacts/quantize/${item}
       outs:
         - artifacts/engine/${item}
 
@@ -158,57 +158,21 @@ stages:
   accuracy:
     foreach: ${prune.variants}
     do:
-      desc: Record what the variant predicts in each runtime.
+      desc: Record what the variant predicts in each runtime and precision.
       cmd: ${python} workflow/scripts/accuracy.py '${key}'
       params: [measure]
       deps:
-        - artifacts/probe/accuracy.json
+        - artifacts/probe/accuracy@${key}.json
         - artifacts/probe/host.json
         - artifacts/data/evaluation
+        - artifacts/model/model.json
         - artifacts/prune/${key}/model.json
         - artifacts/export/${key}
+        - artifacts/quantize/${key}
+        - artifacts/engine/${key}
+        - artifacts/paddle/${key}
       outs:
         - artifacts/accuracy/${key}
-
-  accuracy_int8:
-    foreach: ${quantize.variants}
-    do:
-      desc: Record what the int8 model predicts on this host.
-      cmd: ${python} workflow/scripts/accuracy_int8.py '${item}'
-      deps:
-        - artifacts/probe/accuracy_int8.json
-        - artifacts/probe/host.json
-        - artifacts/data/evaluation
-        - artifacts/quantize/${item}
-      outs:
-        - artifacts/accuracy_int8/${item}
-
-  accuracy_engine:
-    foreach: ${engine.variants}
-    do:
-      desc: Record what each engine predicts.
-      cmd: ${python} workflow/scripts/accuracy_engine.py '${item}'
-      params: [latency.batch_sizes]
-      deps:
-        - artifacts/probe/accuracy_engine.json
-        - artifacts/probe/host.json
-        - artifacts/data/evaluation
-        - artifacts/engine/${item}
-      outs:
-        - artifacts/accuracy_engine/${item}
-
-  accuracy_paddle:
-    foreach: ${paddle.variants}
-    do:
-      desc: Record what Paddle's float and int8 models predict on this host.
-      cmd: ${python} workflow/scripts/accuracy_paddle.py '${item}'
-      deps:
-        - artifacts/probe/accuracy_paddle.json
-        - artifacts/probe/host.json
-        - artifacts/data/evaluation
-        - artifacts/paddle/${item}
-      outs:
-        - artifacts/accuracy_paddle/${item}
 
   latency:
     desc: Time all variants, interleaved, with the machine to itself.
@@ -270,9 +234,6 @@ stages:
       - artifacts/engine
       - artifacts/paddle
       - artifacts/accuracy
-      - artifacts/accuracy_int8
-      - artifacts/accuracy_engine
-      - artifacts/accuracy_paddle
       - artifacts/latency
       - artifacts/training
       - artifacts/partition

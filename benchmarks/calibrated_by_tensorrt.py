@@ -10,7 +10,7 @@ from zoo import BATCHES, Model
 
 from pareflow.backends.tensorrt import tensorrt8
 from pareflow.backends.tensorrt.builder import kept_timings
-from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.flavour import FULL, open_flavour
 from pareflow.backends.tensorrt.networks import Network
 from pareflow.backends.tensorrt.record import EngineRecord
@@ -44,7 +44,7 @@ def build(model: Model, engine: Path, given: Crops | Path) -> None:
     config.int8_calibrator = _calibrator(api, given)
     if model.level is not None:
         config.builder_optimization_level = model.level
-    with kept_timings(config, flavour, Toolchain.that_runs(Settings()).timing_cache()):
+    with kept_timings(config, flavour, Toolchain.that_runs(BuildConfig()).timing_cache()):
         plan = flavour.require(builder.build_serialized_network(definition, config), "build")
     engine.write_bytes(plan)
 

@@ -9,13 +9,14 @@ import torch
 from zoo import Model, options
 
 from pareflow import Stopwatch
-from pareflow.backends.torch.backend import torch_device
 from pareflow.images.crops import Crops
-from pareflow.measure.statistics import paired_change
 from pareflow.models.checkpoint import load_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.loading import load_model
-from pareflow.prune.finetune import Finetuning, finetune
+from pareflow.models.torch_device import torch_device
+from pareflow.prune.config import FinetuneConfig
+from pareflow.prune.finetune import finetune
+from pareflow.tasks.intervals import paired_change
 
 SECONDS, PILOT_EPOCHS = 60, 3
 
@@ -31,7 +32,10 @@ def distil(model: Model, evaluation: Path) -> None:
     teacher, photographs = load_model(model.source), model.crops(model.photographs)
 
     def trained(epochs: int) -> Classifier:
-        student, settings = load_checkpoint(model.folder), Finetuning(epochs, patience=epochs)
+        student, settings = (
+            load_checkpoint(model.folder),
+            FinetuneConfig(epochs=epochs, patience=epochs),
+        )
         with tempfile.TemporaryDirectory() as state:
             finetune(student, teacher, photographs, settings, 0, Path(state))
         return student

@@ -13,10 +13,12 @@ from zoo import BATCHES, DENSE, FAMILIES, Model, options, tensorrt_or_exit, vari
 
 from pareflow import InferenceTRT
 from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
-from pareflow.measure.host import usable_cores
+from pareflow.machine import usable_cores
 from pareflow.measure.interleave import time_interleaved
-from pareflow.measure.quality import rank_classes
-from pareflow.measure.statistics import paired_change, speedup
+from pareflow.measure.scoring import predict
+from pareflow.measure.statistics import speedup
+from pareflow.tasks.classification import Classification
+from pareflow.tasks.intervals import paired_change
 
 MOST_LOST, RESNET_SPEEDUP = 1, 1.4  # of int8: points below float, and over fp16 at batch 100
 OURS = ("fp16", "int8")
@@ -46,7 +48,7 @@ class Engine(NamedTuple):
 @cache
 def float_answers(model: Model, evaluation: Path) -> Any:
     with OnnxRuntimeRunner(model.onnx(), threads=usable_cores(), device="cpu") as runner:
-        return rank_classes(runner, model.crops(evaluation, labelled=True))[:, 0]
+        return predict(runner, model.crops(evaluation, labelled=True), Classification())[:, 0]
 
 
 def compare(engines: list[Engine], evaluation: Path) -> bool:
@@ -61,7 +63,10 @@ def compare(engines: list[Engine], evaluation: Path) -> bool:
         samples = dict(zip(cases, timed, strict=True))
         for (engine, batch), ours in samples.items():
             model, runner = engine.model, runners[engine]
-            exact, answers = float_answers(model, evaluation), rank_classes(runner, crops, batch)
+            exact, answers = (
+                float_answers(model, evaluation),
+                predict(runner, crops, Classification(), batch),
+            )
             change = paired_change(exact == labels, answers[:, 0] == labels)
             gain = speedup(samples[Engine(model, "fp16"), batch], ours)
             over_dense = speedup(samples[Engine(dense, engine.kind), batch], ours)

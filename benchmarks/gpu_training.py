@@ -2,11 +2,13 @@
 
 import torch
 
-from pareflow.backends.torch.backend import torch_device
 from pareflow.measure.training.benchmark import benchmark_training
-from pareflow.measure.training.results import OK, Protocol
+from pareflow.measure.training.config import TrainingConfig
+from pareflow.measure.training.results import OK
 from pareflow.models.loading import load_model
-from pareflow.prune.variant import Variant, shrink
+from pareflow.models.torch_device import torch_device
+from pareflow.prune.config import PruneConfig
+from pareflow.prune.variant import shrink
 
 RATIOS = (0, 0.5)
 
@@ -17,8 +19,8 @@ def main() -> None:
         return
     torch.manual_seed(0)
     model = load_model("torchvision.models:resnet18")  # weights do not change the time
-    models = {str(r): shrink(model, Variant(r, repair="none"), None)[0] for r in RATIOS}
-    cases = benchmark_training(models, "0", Protocol(max_seconds=None)).cases
+    models = {str(r): shrink(model, PruneConfig(ratio=r, repair="none"), None)[0] for r in RATIOS}
+    cases = benchmark_training(models, "0", TrainingConfig(max_seconds=None)).cases
     for case in cases:
         print(f"ratio {case.variant:3} {case.convolution:7} batch {case.batch:3}: ", end="")
         if case.status != OK:

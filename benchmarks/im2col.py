@@ -3,7 +3,6 @@
 import argparse
 import sys
 from copy import deepcopy
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,10 +10,11 @@ from torch import Tensor, nn
 
 from pareflow.layers import Im2ColConv, QuantizedIm2ColConv
 from pareflow.measure.statistics import speedup
-from pareflow.measure.training.results import Protocol
+from pareflow.measure.training.config import TrainingConfig
 from pareflow.measure.training.step import TrainingStep
 from pareflow.models.loading import load_model
-from pareflow.prune.variant import Variant, shrink
+from pareflow.prune.config import PruneConfig
+from pareflow.prune.variant import shrink
 
 GPU = torch.cuda.is_available()
 BATCH, TARGET_SPEEDUP = (100, 3.0) if GPU else (10, 1.7)
@@ -48,7 +48,7 @@ def steps_of(module: nn.Module, batch: int, ratio: float) -> dict[str, TrainingS
 
     def step(copy: nn.Module, layout: torch.memory_format, **options: bool) -> TrainingStep:
         copy = copy.to(device).to(memory_format=layout)
-        protocol = replace(Protocol(), **options)  # type: ignore[arg-type]
+        protocol = TrainingConfig.parse(options)
         return TrainingStep(copy, images.contiguous(memory_format=layout), labels, protocol)
 
     steps = {
@@ -104,7 +104,7 @@ def main() -> None:
     met = {}
     for ratio in (0, 0.5, 0.9):
         print(f"ratio {ratio}, batch {arguments.batch}")
-        pruned, _ = shrink(model, Variant(ratio, repair="none"), None)
+        pruned, _ = shrink(model, PruneConfig(ratio=ratio, repair="none"), None)
         met[ratio] = compare(steps_of(pruned.module, arguments.batch, ratio), arguments.rounds)
     print(f"targets, unpruned at batch {BATCH}: {'met' if met[0] else 'not met'} here")
     sys.exit(arguments.batch == BATCH and not met[0])

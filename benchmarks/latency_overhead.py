@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from pareflow.machine import usable_cores
 from pareflow.measure.files import time_onnx_files
-from pareflow.measure.host import usable_cores
 from pareflow.measure.statistics import speedup
 from pareflow.models.export import export_onnx
 from pareflow.models.loading import load_model
-from pareflow.prune.variant import Variant, shrink
+from pareflow.prune.config import PruneConfig
+from pareflow.prune.variant import shrink
 
 TARGET = 0.03
 SECONDS = 1.0
@@ -41,9 +42,7 @@ def bare_loop(file: Path, shape: tuple[int, ...]) -> float:
 
 
 def ours(file: Path) -> float:
-    timings = time_onnx_files(
-        [file], batch_sizes=[1], shapes={}, threads=None, device="cpu", seconds=SECONDS
-    )
+    timings = time_onnx_files([file], batch_sizes=[1], threads=None, device="cpu", seconds=SECONDS)
     return timings.timings[0].percentile(50)
 
 
@@ -56,7 +55,7 @@ def main() -> None:
     worst = 0.0
     with tempfile.TemporaryDirectory() as folder:
         for ratio in (0, 0.5, 0.9):
-            pruned, _ = shrink(model, Variant(ratio, repair="none"), None)
+            pruned, _ = shrink(model, PruneConfig(ratio=ratio, repair="none"), None)
             export_onnx(pruned, file := Path(folder, "model.onnx"))
             shape = model.card.preprocessing.shape
             pairs = np.array([(ours(file), bare_loop(file, shape)) for _ in range(arguments.pairs)])

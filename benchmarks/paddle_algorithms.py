@@ -9,15 +9,20 @@ from pathlib import Path
 import numpy as np
 from commands import run_pareflow
 
-from pareflow.backends.catalogue import paddle_versions
+from pareflow.backends.paddle.record import FLOAT, INT8, PaddleFiles
+from pareflow.backends.registry import open_artifact
 from pareflow.images.classes import ClassIndex
 from pareflow.images.sets import draw_from_folder
-from pareflow.measure.host import usable_cores
-from pareflow.measure.latency import time_versions
-from pareflow.measure.quality import rank_classes
-from pareflow.measure.statistics import paired_change, speedup
+from pareflow.machine import usable_cores
+from pareflow.measure.config import LatencyConfig
+from pareflow.measure.latency import time_artifacts
+from pareflow.measure.scoring import predict
+from pareflow.measure.statistics import speedup
+from pareflow.models.artifact import Artifact
 from pareflow.models.card import ONNX
 from pareflow.models.metadata import read_card
+from pareflow.tasks.classification import Classification
+from pareflow.tasks.intervals import paired_change
 
 MOST_LOST, LARGEST = 1, 0.26  # points, and the share of the float model's size, by default
 SETTINGS = [
@@ -50,21 +55,20 @@ def main() -> None:
         for index, setting in enumerate(settings):
             places = "--images", given.calibration, "-o", scratch / str(index)
             minutes.append(run_pareflow("paddle", scratch / ONNX, *places, *setting.split())[0])
-            exact, rounded = paddle_versions(setting or "defaults", scratch / str(index))
+            named = Artifact(
+                setting or "defaults", "onnxruntime", "fp32", shape=preprocessing.shape
+            )
+            exact, rounded = (
+                named.derived("paddle", precision, files.program, files.parameters.name)
+                for precision, name in {"fp32": FLOAT, "int8": INT8}.items()
+                for files in [PaddleFiles.of(scratch / str(index) / name)]
+            )
             versions += [rounded] if index else [exact, rounded]
         answers = []
         for version in versions:
-            with version.open(threads=usable_cores(), device="cpu") as runner:
-                answers.append(rank_classes(runner, crops)[:, 0])
-        timings = time_versions(
-            versions,
-            "",
-            preprocessing.shape,
-            batch_sizes=[1],
-            threads=None,
-            device="cpu",
-            seconds=2,
-        ).timings
+            with open_artifact(version, usable_cores(), "cpu") as runner:
+                answers.append(predict(runner, crops, Classification())[:, 0])
+        timings = time_artifacts(versions, "", LatencyConfig(batch_sizes=[1]), "cpu").timings
         hits, met = np.array(answers) == crops.labels, True
         print(f"float: top-1 {hits[0].mean():.1%}, {timings[0].percentile(50):.1f} ms")
         for index, version in enumerate(versions[1:], 1):

@@ -19,14 +19,16 @@ from torch import nn
 from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
 from pareflow.images.classes import ClassIndex
 from pareflow.images.sets import draw_from_folder
+from pareflow.machine import usable_cores
 from pareflow.measure.files import time_onnx_files
-from pareflow.measure.host import usable_cores
-from pareflow.measure.quality import rank_classes
-from pareflow.measure.statistics import paired_change, speedup
-from pareflow.models.card import ONNX, Cost
+from pareflow.measure.scoring import predict
+from pareflow.measure.statistics import speedup
+from pareflow.models.card import ONNX, Description
 from pareflow.models.classifier import Classifier
 from pareflow.models.export import export_onnx
 from pareflow.models.loading import load_model
+from pareflow.tasks.classification import Classification
+from pareflow.tasks.intervals import paired_change
 
 RESNET18 = "timm:resnet18.tv_in1k"
 # For ResNet-18: the most points lost, and the least speed-up.
@@ -70,7 +72,7 @@ def compare(
         minutes, gigabytes = run_pareflow(
             "prune", source, "--images", calibration, "-o", folder, *shlex.split(goal)
         )
-        macs = Cost.of_checkpoint(folder).macs
+        macs = Description.load(folder).cost.macs
         peer = torch_pruned(model, macs)
         export_onnx(peer, folder / "peer.onnx")
         rows += [
@@ -79,16 +81,14 @@ def compare(
         ]
 
     files = [file for _, file, *_ in rows]
-    timings = time_onnx_files(
-        files, batch_sizes=[1], shapes={}, threads=None, device="cpu", seconds=4
-    ).timings
+    timings = time_onnx_files(files, batch_sizes=[1], threads=None, device="cpu", seconds=4).timings
     classes = ClassIndex(card.class_names, card.outputs)
     crops = draw_from_folder(evaluation, scratch / "crops", card.preprocessing, 50_000, classes)
     assert crops.labels, f"{evaluation} needs a folder per class"
     hits, met = [], True
     for (name, file, macs, minutes, gigabytes), timing in zip(rows, timings, strict=True):
         with OnnxRuntimeRunner(file, threads=usable_cores()) as runner:
-            hits.append(rank_classes(runner, crops)[:, 0] == np.array(crops.labels))
+            hits.append(predict(runner, crops, Classification())[:, 0] == np.array(crops.labels))
         change = paired_change(hits[0], hits[-1])
         faster = speedup(timings[0].samples_ms, timing.samples_ms)
         print(

@@ -13,17 +13,21 @@ import onnx
 from commands import run_pareflow
 
 from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
+from pareflow.backends.onnxruntime.int8 import INT8_ONNX
+from pareflow.backends.tensorrt.int8 import INT8_TENSORRT
 from pareflow.graph.sessions import open_session
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
 from pareflow.images.sets import draw_from_folder
+from pareflow.machine import usable_cores
 from pareflow.measure.files import time_onnx_files
-from pareflow.measure.host import usable_cores
-from pareflow.measure.quality import rank_classes
-from pareflow.measure.statistics import paired_change, speedup
-from pareflow.models.card import INT8_ONNX, ONNX
+from pareflow.measure.scoring import predict
+from pareflow.measure.statistics import speedup
+from pareflow.models.card import ONNX
 from pareflow.models.metadata import read_card
-from pareflow.quantize.record import INT8_TENSORRT, Quantization
+from pareflow.quantize.record import Quantization
+from pareflow.tasks.classification import Classification
+from pareflow.tasks.intervals import paired_change
 
 RESNET18 = "timm:resnet18.tv_in1k"
 # The most points lost, the largest share of the float file's size, and the least of the MACs.
@@ -67,7 +71,7 @@ def compare(source: str, calibration: Path, evaluation: Path, scratch: Path) -> 
     command = "quantize", model, "--images", calibration
     minutes, gigabytes = run_pareflow(*command, "-o", out)
     _, fewer = run_pareflow(*command, "--max-images", 100, "-o", scratch / "fewer")
-    record, card = Quantization.load(out).onnxruntime, read_card(model)
+    record, card = Quantization.load(out).graphs["onnxruntime"], read_card(model)
     print(
         f"{source}: {minutes:.1f} min, {gigabytes:.2f} GB ({fewer:.2f} with 100 photographs), "
         f"{record.int8_share:.1%} of the MACs in {record.integer_kernels} integer kernels, "
@@ -77,7 +81,7 @@ def compare(source: str, calibration: Path, evaluation: Path, scratch: Path) -> 
     drawn = draw_from_folder(calibration, scratch / "drawn", card.preprocessing, 200)
     files = {"float": model, OURS: out / INT8_ONNX, **dict(peer_files(model, drawn, scratch))}
     timings = time_onnx_files(
-        list(files.values()), batch_sizes=[1], shapes={}, threads=None, device="cpu", seconds=4
+        list(files.values()), batch_sizes=[1], threads=None, device="cpu", seconds=4
     ).timings
     samples = {name: timing.samples_ms for name, timing in zip(files, timings, strict=True)}
     files[OUR_TENSORRT] = out / INT8_TENSORRT
@@ -86,7 +90,7 @@ def compare(source: str, calibration: Path, evaluation: Path, scratch: Path) -> 
     assert crops.labels, f"{evaluation} needs a folder per class"
     answers, met = {}, minutes <= MINUTES and gigabytes <= MEMORY_GROWTH * fewer
     for name, file in files.items():
-        answers[name] = predict(file, crops, simulated=name == OUR_TENSORRT)
+        answers[name] = answers_of(file, crops, simulated=name == OUR_TENSORRT)
         hits = [answers[each] == np.array(crops.labels) for each in ("float", name)]
         change, agreement = paired_change(*hits), 100 * np.mean(answers[name] == answers["float"])
         size = file.stat().st_size / model.stat().st_size
@@ -108,10 +112,10 @@ def compare(source: str, calibration: Path, evaluation: Path, scratch: Path) -> 
     return bool(met and (source != RESNET18 or slower.value <= SLOWER))
 
 
-def predict(file: Path, crops: Crops, simulated: bool) -> Any:
+def answers_of(file: Path, crops: Crops, simulated: bool) -> Any:
     if not simulated:
         with OnnxRuntimeRunner(file, threads=usable_cores(), device="cpu") as runner:
-            return rank_classes(runner, crops)[:, 0]
+            return predict(runner, crops, Classification())[:, 0]
     session = open_session(onnx.load(file), usable_cores(), simulated=True)
     scores = [session.run(None, {"images": batch})[0] for batch in crops.batches(16)]
     return np.concatenate(scores).argmax(axis=1)

@@ -8,7 +8,7 @@ from pathlib import Path
 from commands import run_pareflow
 
 from pareflow import Stopwatch, onnx2trt
-from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.flavour import Flavour
 from pareflow.backends.tensorrt.record import engine_name
 from pareflow.backends.tensorrt.toolchain import Toolchain
@@ -99,7 +99,7 @@ def options(description: str | None, families: Iterable[str]) -> argparse.Argume
 
 def tensorrt_or_exit() -> Flavour:
     try:
-        toolchain = Toolchain.that_runs(Settings())
+        toolchain = Toolchain.that_runs(BuildConfig())
     except UnavailableError as reason:
         print(f"not measured: {reason}")
         raise SystemExit from None

@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from pareflow.models.loading import load_model
-from pareflow.prune.variant import Variant, shrink
+from pareflow.prune.config import PruneConfig
+from pareflow.prune.variant import shrink
 
 CLASSES = 6
 PREPROCESSING = {"resize": 18, "crop": 16}
@@ -18,7 +19,9 @@ def load(name, **options):
 
 def prune(model, ratio, min_channels=2):
     """By plain L1."""
-    return shrink(model, Variant(ratio, repair="none", min_channels=min_channels), None)[0]
+    return shrink(model, PruneConfig(ratio=ratio, repair="none", min_channels=min_channels), None)[
+        0
+    ]
 
 
 def block(inputs, outputs, kernel=3, groups=1):

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from pareflow.backends.catalogue import Version
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.measure.host import describe_host
-from pareflow.measure.latency import Timing, Timings
+from pareflow.measure.timings import Timing, Timings
+from pareflow.models.artifact import Artifact
 from pareflow.models.card import Card, Cost
 from pareflow.report.results import Results
 from pareflow.report.rows import Row
+from pareflow.tasks.classification import Classification
 
 TINY = Preprocessing(1, (1, 1))
 
@@ -39,6 +40,7 @@ def results(
     host="desk",
     calibration="others",
     unreadable=(),
+    edit=lambda row, ranking, original: None,
     **others,
 ):
     """The original, which comes first, is wrong on the last quarter."""
@@ -52,14 +54,16 @@ def results(
     for timing, lost, gained in models:
         ranking = original.copy()
         ranking[:lost], ranking[count - gained :] = (truth[:lost] + 2) % 3, truth[count - gained :]
-        version = Version(*timing.key, Path("model.onnx"))
-        baseline = timings.baseline_of(timing)
-        rows.append(Row(version, timing, baseline, ranking, original, labels, Cost(1, 1), 1))
+        edit(len(rows), ranking, original)
+        quality = Classification().quality(ranking, original.copy(), labels)
+        artifact, baseline = Artifact(*timing.key, Path("model.onnx")), timings.baseline_of(timing)
+        rows.append(Row(artifact, timing, baseline, ranking, quality, Cost(1, 1), 1))
     return Results(
         Card("timm:model", TINY, 3),
         Crops(folder, calibration, TINY, [], None, 0, list(unreadable), 0),
         Crops(folder, source, TINY, names, labels, count, [], 0, ["cat", "dog", "<b>"]),
         timings,
+        original,
         rows,
         **others,
     )

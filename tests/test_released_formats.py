@@ -3,7 +3,6 @@
 import json
 import shutil
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -13,21 +12,22 @@ import torch
 from onnx_models import error, run
 
 from pareflow import PartitionedModel, Predictor, onnx2trt
-from pareflow.backends.absences import absences_in
 from pareflow.backends.paddle.record import PaddleRecord
 from pareflow.backends.tensorrt.record import EngineRecord
 from pareflow.flow.receipts import Receipt
 from pareflow.flow.settings import read_settings
 from pareflow.images.crops import Crops
-from pareflow.measure.latency import Timings
-from pareflow.measure.quality import load_predictions
+from pareflow.measure.predictions import Predictions
+from pareflow.measure.timings import Timings
 from pareflow.measure.training.results import TrainingResults
+from pareflow.models.artifact import artifacts_in
 from pareflow.models.checkpoint import load_checkpoint
 from pareflow.models.int8_checkpoint import load_int8_checkpoint
 from pareflow.models.metadata import read_card
 from pareflow.partition.manifest import Manifest
 from pareflow.partition.plan import Balanced, Cuts, read_plan
-from pareflow.prune.finetune import Finetuning, finetune
+from pareflow.prune.config import FinetuneConfig
+from pareflow.prune.finetune import finetune
 from pareflow.prune.record import PruningRecord
 from pareflow.quantize.cache import Cache
 from pareflow.quantize.float_model import FloatModel
@@ -67,20 +67,21 @@ def assert_holds(opened, stored):
     ("name", "load"),
     [
         ("checkpoint/pruning.json", lambda file: PruningRecord.load(file.parent)),
-        ("checkpoint/step.json", lambda file: Receipt.read(file.parent)),
+        ("checkpoint/step.json", lambda file: Receipt.find(file.parent)),
         ("crops/index.json", lambda file: Crops.load(file.parent)),
         ("model.int8.engine.json", lambda file: EngineRecord.load(file.with_suffix(""))),
         ("paddle.json", lambda file: PaddleRecord.load(file.parent)),
-        ("parts/manifest.json", Manifest.load),
+        ("parts/manifest.json", Manifest.read),
         ("quantized/quantization.json", lambda file: Quantization.load(file.parent)),
-        ("timings.json", Timings.load),
+        ("timings.json", Timings.read),
         ("training.json", lambda file: TrainingResults.load(file.parent)),
     ],
 )
 def test_a_record_keeps_every_value(name, load):
     stored = json.loads((STORED / name).read_bytes())
     assert (stored.pop("format")[:9], stored.pop("version")) == ("pareflow.", 1)
-    assert_holds(asdict(load(STORED / name)), stored)
+    opened = json.loads(load(STORED / name).dumps())
+    assert_holds(opened | opened.get("graphs", {}), stored)  # where version 2 has each runtime's
 
 
 def test_the_parameters_keep_their_values(monkeypatch):
@@ -96,7 +97,7 @@ def test_plans_results_and_absences():
     assert read_plan(STORED / "partitions/resnet_stages.yaml") == Cuts([["layer2.0"], ["layer3"]])
     first = read_results((STORED / "results.csv").read_bytes(), "results.csv")[0]
     assert (first["variant"], first["top1"]) == ("dense", "90.0")
-    assert [(each.precision, each.status) for each in absences_in(STORED)] == [("fp32", "failed")]
+    assert [(each.precision, each.status) for each in artifacts_in(STORED)] == [("fp32", "failed")]
 
 
 @pytest.mark.usefixtures("_users_code")
@@ -109,7 +110,7 @@ def test_checkpoints_predict_what_they_predicted(images):
         scores = load(STORED / name, trust=True).module(torch.from_numpy(images)).detach()
         # On another CPU, a value of an int8 layer may round to the next step.
         assert error(scores.numpy(), np.array(stored[name])) < (0.01 if "int8" in name else 1e-4)
-    rankings = list(load_predictions(STORED).values())
+    rankings = [each.ranking for each in Predictions.load(STORED).versions]
     np.testing.assert_array_equal(rankings, [scores.topk(5).indices] * 2)
 
 
@@ -118,7 +119,9 @@ def test_fine_tuning_resumes(tmp_path, caplog):
     caplog.set_level("INFO", "pareflow")
     shutil.copy(STORED / "finetuning.safetensors", tmp_path)
     student, teacher = (load_checkpoint(STORED / "checkpoint", trust=True) for _ in range(2))
-    epochs = finetune(student, teacher, Crops.load(STORED / "crops"), Finetuning(2), 0, tmp_path)
+    epochs = finetune(
+        student, teacher, Crops.load(STORED / "crops"), FinetuneConfig(epochs=2), 0, tmp_path
+    )
     assert "resuming fine-tuning at step 1" in caplog.text
     assert [epoch.epoch for epoch in epochs] == [0, 1, 2]
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import cache
 from typing import Literal
 
-from pareflow.backends.runner import Device
 from pareflow.errors import PareflowError
-from pareflow.measure.host import visible_gpus
+from pareflow.machine import visible_gpus
+from pareflow.sections import Device
 
 logger = logging.getLogger(__name__)
 
@@ -42,3 +42,8 @@ def _warn_once(library: str, fault: str) -> None:
         logger.warning(
             "%s runs on the CPU, as it cannot use the GPU: %s. %s.", library, fault, _FIX
         )
+
+
+def ran_on(device: str) -> str:
+    """For a library's description."""
+    return "and a kernel ran on the GPU" if device == "cuda" else "on the CPU"

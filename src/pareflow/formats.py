@@ -2,13 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from pareflow.errors import PareflowError, first_line
+
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def sha256_of(file: Path) -> str:
@@ -16,61 +19,87 @@ def sha256_of(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-@dataclass(frozen=True)
-class Format:
-    name: str
-    version: int
+class Stored:
+    """A dataclass that is kept as JSON, and that pydantic checks as it is read.
 
-    def dumps(self, content: Mapping[str, Any], indent: int | None = 1) -> str:
-        header = {"format": f"pareflow.{self.name}", "version": self.version}
-        return json.dumps({**header, **content}, indent=indent, allow_nan=False) + "\n"
+    A key that is added to a format needs a default. Any other change needs a new `version`, and
+    `upgraded` to read the earlier ones.
+    """
 
-    def loads(self, text: str | bytes, origin: object) -> dict[str, Any]:
+    FORMAT: ClassVar[str]
+    VERSION: ClassVar[int]
+    FILE: ClassVar[str]  # its name in a folder
+    INDENT: ClassVar[int | None] = 1
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    def __init_subclass__(cls, format: str, file: str = "", version: int = 1) -> None:
+        cls.FORMAT, cls.FILE, cls.VERSION = format, file, version
+
+    @classmethod
+    def upgraded(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        """The next version's content."""
+        raise NotImplementedError
+
+    def content(self) -> dict[str, Any]:
+        return dict(_adapter(type(self)).dump_python(self, warnings=False))
+
+    def dumps(self) -> str:
+        content = {"format": f"pareflow.{self.FORMAT}", "version": self.VERSION, **self.content()}
+        return (
+            json.dumps(content, indent=self.INDENT, allow_nan=False, default=Path.as_posix) + "\n"
+        )
+
+    @classmethod
+    def loads(cls, text: str | bytes, origin: object, **unstored: object) -> Self:
         try:
             content = json.loads(text)
         except ValueError as error:
             raise PareflowError(f"{origin} is damaged: {first_line(error)}.") from error
-        if not isinstance(content, dict) or content.pop("format", None) != f"pareflow.{self.name}":
-            raise PareflowError(f"{origin} is not a pareflow {self.name} file.")
-        if (version := content.pop("version", None)) != self.version:
+        if not isinstance(content, dict) or content.pop("format", None) != f"pareflow.{cls.FORMAT}":
+            raise PareflowError(f"{origin} is not a pareflow {cls.FORMAT} file.")
+        if (version := content.pop("version", None)) not in range(1, cls.VERSION + 1):
             raise PareflowError(
-                f"{origin} is {self.name} version {version}, and this pareflow reads version "
-                f"{self.version}. Upgrade pareflow."
+                f"{origin} is {cls.FORMAT} version {version}, and this pareflow reads version "
+                f"{cls.VERSION}. Upgrade pareflow."
             )
-        return content
-
-    def write(self, path: Path, content: Mapping[str, Any], indent: int | None = 1) -> None:
-        path.write_text(self.dumps(content, indent), encoding="utf-8")
-
-    @contextmanager
-    def reading(self, path: Path) -> Iterator[dict[str, Any]]:
-        """For a file that users handle: a missing or unknown key means that it is damaged."""
-        content = self.read(path)
+        for earlier in range(version, cls.VERSION):
+            content = cls.upgraded(content, earlier)
         try:
-            yield content
-        except (KeyError, TypeError, AttributeError) as error:
-            raise PareflowError(f"{path} is damaged: {first_line(error)}.") from None
+            return _adapter(cls).validate_python(content | unstored)  # type: ignore[no-any-return]
+        except ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(map(str, fault["loc"]))
+            raise PareflowError(f"{origin} is damaged at '{key}': {fault['msg']}.") from None
 
-    def wrote(self, path: Path) -> bool:
+    def write(self, file: Path) -> None:
+        file.write_text(self.dumps(), encoding="utf-8")
+
+    @classmethod
+    def read(cls, file: Path, **unstored: object) -> Self:
+        if not file.is_file():
+            raise PareflowError(f"{file} does not exist.")
+        return cls.loads(file.read_bytes(), file, **unstored)
+
+    def save(self, folder: Path) -> None:
+        self.write(folder / self.FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls.read(folder / cls.FILE)
+
+    @classmethod
+    def find(cls, folder: Path) -> Self | None:
+        """None where there is no whole one."""
         try:
-            self.read(path)
+            return cls.load(folder)
         except PareflowError:
+            return None
+
+    @classmethod
+    def accounts_for(cls, file: Path) -> bool:
+        """Whether `file` is such a record, or the one beside it has its hash under `files`."""
+        if (record := cls.find(file.parent)) is None:
             return False
-        return True
-
-    def read(self, path: Path) -> dict[str, Any]:
-        if not path.is_file():
-            raise PareflowError(f"{path} does not exist.")
-        return self.loads(path.read_bytes(), path)
-
-
-def listed_in(record: str, format_: Format) -> Callable[[Path], bool]:
-    """For a folder whose record has, under `files`, the hash of each that was written with it."""
-
-    def is_ours(file: Path) -> bool:
-        if not format_.wrote(file.with_name(record)):
-            return False
-        written = format_.read(file.with_name(record)).get("files", {})
-        return file.name == record or written.get(file.name) == sha256_of(file)
-
-    return is_ours
+        return file.name == cls.FILE or getattr(record, "files", {}).get(file.name) == sha256_of(
+            file
+        )

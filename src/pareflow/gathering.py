@@ -1,38 +1,42 @@
 """What the steps have built, as the results that the report is written from."""
 
-from pareflow.backends.absences import Absence, absences_in, skipped
+import numpy as np
+
 from pareflow.flow.step import Step
 from pareflow.images.crops import Crops
-from pareflow.measure.latency import TIMINGS, Timings
+from pareflow.measure.predictions import Predictions
+from pareflow.measure.timings import Timings
 from pareflow.measure.training.results import TrainingResults
-from pareflow.models.card import Card, why_no_module
+from pareflow.models.artifact import ORIGINAL
+from pareflow.models.card import Description
 from pareflow.params import Params
-from pareflow.prune.config import ORIGINAL
 from pareflow.prune.record import PruningRecord
 from pareflow.quantize.record import Quantization
-from pareflow.report.decision import Limits
 from pareflow.report.partitions import Split
 from pareflow.report.results import Results
 from pareflow.report.rows import gather_rows
 
-_SCORING = ("reference", "accuracy", "accuracy_int8", "accuracy_engine", "accuracy_paddle")
-
 
 def gather_results(step: Step) -> Results:
-    timings = Timings.load(step.input("latency") / TIMINGS)
-    evaluation = Crops.load(step.input("data") / "evaluation")
-    predictions = [folder for name in _SCORING for folder in step.inputs(name).values()]
+    timings = Timings.load(step.input("latency"))
+    evaluation = Crops.load(step.photographs("evaluation"))
+    card, folders = Description.load(step.input("model")).card, step.inputs("accuracy")
+    reference = Predictions.load(step.input("reference")).versions
+    variants = [each for folder in folders.values() for each in Predictions.load(folder).versions]
+    listed = variants if timings.baseline in folders else reference + variants
+    original = np.array(next(model.ranking for model in reference if model.exists))
     checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
     exports, parts_timings = step.inputs("export"), step.inputs("partition_latency")
     split = [name for name in step.params.partition.variants if name in exports]
     training = step.inputs("training").get("")
     return Results(
-        card=Card.of_checkpoint(step.input("model")),
-        calibration=Crops.load(step.input("data") / "calibration"),
+        card=card,
+        calibration=Crops.load(step.photographs("calibration")),
         evaluation=evaluation,
         timings=timings,
-        rows=gather_rows(timings, predictions, checkpoints, evaluation.labels),
-        limits=Limits(**step.params.report.model_dump()),
+        original=original,
+        rows=gather_rows(timings, listed, original, checkpoints, evaluation.labels),
+        limits=step.params.report,
         records={name: PruningRecord.load(folder) for name, folder in step.inputs("prune").items()},
         quantizations={n: Quantization.load(f) for n, f in step.inputs("quantize").items()},
         training=TrainingResults.load(training) if training else None,
@@ -40,7 +44,7 @@ def gather_results(step: Step) -> Results:
             plan: {name: Split.load(folder / name, parts_timings[plan] / name) for name in split}
             for plan, folder in step.inputs("partition").items()
         },
-        absences=_absences(step, timings),
+        absences=[model for model in listed if not model.exists],
         skipped={
             f"{name} {variant}".strip(): reason
             for name in ("training", "partition")
@@ -52,17 +56,3 @@ def gather_results(step: Step) -> Results:
             if name != "version"
         },
     )
-
-
-def _absences(step: Step, timings: Timings) -> list[Absence]:
-    params, absences = step.params, []
-    if "torch" in params.measure.runtimes and (reason := why_no_module(step.input("model"))):
-        built = dict.fromkeys([timings.baseline, *step.inputs("prune")], reason)
-        absences += skipped(built, ["torch"], ["fp32"])
-    absences += skipped(step.skipped("prune"), params.measure.runtimes, ["fp32"])
-    absences += skipped(step.skipped("quantize"), ["onnxruntime"], ["int8"])
-    absences += skipped(step.skipped("engine"), ["tensorrt"], params.engine.precisions)
-    absences += skipped(step.skipped("paddle"), ["paddle"], ["fp32", "int8"])
-    for folder in (*step.inputs("engine").values(), *step.inputs("paddle").values()):
-        absences += absences_in(folder)
-    return absences

@@ -1,21 +1,46 @@
-"""The kinds of value that several sections of `params.yaml` share."""
+"""The base of every config, which serves YAML, the command line and Python, and common values."""
 
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, cast, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
+from ruamel.yaml.error import YAMLError
 
-from pareflow.errors import did_you_mean
+from pareflow.errors import PareflowError, did_you_mean
+from pareflow.explanations import explain
+from pareflow.yaml_limits import parse_yaml
 
 T = TypeVar("T")
 
 
 class Section(BaseModel):
-    """Each key's description is its line in docs/parameters.md."""
+    """Each key's description is its line in docs/parameters.md, and its help in a verb."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: str | dict[str, Any]) -> Self:
+        """From a user's values or YAML text, with an error that says how to mend them."""
+        try:
+            return cls.model_validate(
+                parse_yaml(values, "The value") if isinstance(values, str) else values
+            )
+        except YAMLError:
+            raise PareflowError(f"'{values}' is not YAML of the form '{{key: value}}'.") from None
+        except ValidationError as error:
+            raise PareflowError(" ".join(explain(error, cls))) from None
+
+    @classmethod
+    def of(cls, section: object, **others: Any) -> Self:
+        """From the same keys of a wider section, apart from `others`."""
+        names = cls.model_fields.keys() - others.keys()
+        return cast(Self, cls.model_construct(**{n: getattr(section, n) for n in names}, **others))
+
+    def updated(self, **changes: Any) -> Self:
+        return self.parse(self.model_dump(exclude_unset=True) | changes)
 
     def user_files(self) -> dict[str, Path]:
         """The files and folders that this section names, by key. Their content is an input."""
@@ -28,6 +53,11 @@ class Section(BaseModel):
     def wants_gpu(self) -> bool:
         """Whether these values make a step gain from one."""
         return False
+
+
+def section_in(field: FieldInfo) -> type[Section] | None:
+    kinds: tuple[Any, ...] = field.annotation, *get_args(field.annotation)
+    return next((k for k in kinds if type(k) is type(Section) and issubclass(k, Section)), None)
 
 
 def real_workspace() -> Path:
@@ -84,6 +114,3 @@ Points = Annotated[float, Field(ge=0, le=100)]
 Device = Literal["auto", "cpu", "cuda"]
 Side = Annotated[int, Field(ge=1, le=8192)]
 Size = Side | Annotated[list[Side], Field(min_length=2, max_length=2)]
-Variants = Annotated[
-    Distinct[str], Field(description="Names from `prune.variants`; `[]` turns the step off")
-]

@@ -1,6 +1,7 @@
 """Refusing YAML that would take long to read, before any of it is built."""
 
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML, events
 
@@ -38,3 +39,8 @@ def require_simplicity(content: str | bytes, origin: object) -> None:
                 f"{origin} passes the limit of {_MAX_DEPTH} levels, or of {_MAX_REPEATED:,} values "
                 "repeated by aliases."
             )
+
+
+def parse_yaml(text: str, origin: object) -> Any:
+    require_simplicity(text, origin)
+    return YAML(typ="safe").load(text)

@@ -6,10 +6,11 @@ import onnxruntime
 import pytest
 import torch
 
-from pareflow import devices, host
+from pareflow import devices
 from pareflow.backends.onnxruntime import backend as onnx_runtime
-from pareflow.backends.torch.backend import torch_device
 from pareflow.errors import PareflowError
+from pareflow.measure import host
+from pareflow.models.torch_device import torch_device
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 
-from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.networks import Network
 from pareflow.backends.tensorrt.signature import Input, Profile, Signature, profiles_for
 from pareflow.backends.tensorrt.toolchain import Toolchain
@@ -81,7 +81,10 @@ def test_inputs_may_be_named_in_any_order():
 )
 def test_trtexec_gets_the_flags_of_its_version(banner, version):
     assert version_in(f"&&&& RUNNING TensorRT.trtexec {banner}", Path()) == version
-    trtexec, options = Trtexec(Path(), version), Settings(use_sparsity=True, workspace_size=2**30)
+    trtexec, options = (
+        Trtexec(Path(), version),
+        BuildConfig(use_sparsity=True, workspace_mib=1024),
+    )
     build = trtexec.build_flags(
         Network(Path("/a b;.onnx")), Path("e"), SIGNATURE, options, Path("t")
     )
@@ -100,7 +103,7 @@ def test_trtexec_8_gets_precisions_as_flags_and_one_profile():
     signature = Toolchain(None, trtexec=trtexec).fitted(SIGNATURE)
     assert (str(trtexec), signature.profiles) == ("8.5.2", [(1, 8)])
     network = Network(Path("m.onnx"), ("fp16",), ("wide",))
-    flags = trtexec.build_flags(network, Path("e"), signature, Settings(), Path("t"))
+    flags = trtexec.build_flags(network, Path("e"), signature, BuildConfig(), Path("t"))
     assert {"--fp16", "--layerPrecisions=wide:fp32", "--minShapes='x:0':1x3"} <= {*flags}
     flags += trtexec.benchmark_flags(Path("e"), signature, profile=0, device=0)
     assert not re.search("stronglyTyped|rofile|skipInference", " ".join(flags))

@@ -17,14 +17,13 @@ from onnx_models import Builder, error, resnet, run
 from typer.testing import CliRunner
 
 from pareflow import Calibration, InferenceTRT, onnx2trt
-from pareflow.backends.absences import absences_in
-from pareflow.backends.catalogue import engine_versions
 from pareflow.backends.tensorrt import builder, toolchain
+from pareflow.backends.tensorrt.build import build_engines
 from pareflow.backends.tensorrt.check import Reference
-from pareflow.backends.tensorrt.config import Settings
-from pareflow.backends.tensorrt.cuda.driver import Gpu, driver
+from pareflow.backends.tensorrt.config import BuildConfig
+from pareflow.backends.tensorrt.cuda import driver
+from pareflow.backends.tensorrt.cuda.driver import Gpu
 from pareflow.backends.tensorrt.flavour import open_flavour
-from pareflow.backends.tensorrt.folders import engines_of_variant
 from pareflow.backends.tensorrt.inputs import made_up_inputs, signature_of
 from pareflow.backends.tensorrt.networks import Network
 from pareflow.backends.tensorrt.record import EngineRecord, Fingerprint, record_of
@@ -36,6 +35,7 @@ from pareflow.formats import sha256_of
 from pareflow.graph.nodes import precision_of
 from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.artifact import onnx_artifact
 from pareflow.models.export import export_onnx
 from pareflow.quantize.candidates import plainly_rounded
 from pareflow.quantize.float_model import FloatModel
@@ -234,7 +234,7 @@ def test_the_parsers_errors_name_the_node(tmp_path, operator, attributes, reason
         ("model.onnx", "fp8", {}, "Choose from: fp32, fp16, int8"),
         ("model.onnx", "fp16", {"workspace_size": 4}, "is in bytes"),
         ("model.onnx", "fp16", {"trtexec_path": "/no/such"}, "is not a program"),
-        ("model.onnx", "fp16", {"optimization_level": 6}, "is from 0 to 5"),
+        ("model.onnx", "fp16", {"optimization_level": 6}, "nearest valid value is 5"),
         ("model.onnx", "fp16", {"device": "cuda"}, "Give an index"),
         ("model.int8.onnx", "int8", {}, "Give model.int8.tensorrt.onnx"),
         ("model.int8.tensorrt.onnx", "fp16", {}, "is in int8"),
@@ -326,9 +326,9 @@ def test_a_build_can_aim_at_one_gpu(quantized, tmp_path):
     signature = signature_of(onnx.load(file).graph, [1], {})
     turing = Gpu("NVIDIA GeForce RTX 2080", "7.5")  # which RTX builds for only if it is asked to
     half = Network(quantized / "model.fp16.tensorrt.onnx")
-    assert builder.build_plan(half, signature, Settings(), rtx, turing, tmp_path)[1:4] == b"trt"
+    assert builder.build_plan(half, signature, BuildConfig(), rtx, turing, tmp_path)[1:4] == b"trt"
     with pytest.raises(PareflowError, match=r"(?i)turing"):  # it has no float32 kernels for it
-        builder.build_plan(Network(file), signature, Settings(), rtx, turing, tmp_path)
+        builder.build_plan(Network(file), signature, BuildConfig(), rtx, turing, tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # RTX has the calls, and no use for them
@@ -363,14 +363,14 @@ def test_progress_is_logged_and_ctrl_c_stops_the_build(quantized, tmp_path, monk
 
 
 def test_the_step_notes_what_it_cannot_build_and_builds_the_rest(quantized, tmp_path):
-    settings, precisions = Settings([1]), ["fp32", "fp16", "int8"]
-    half = quantized / "model.fp16.tensorrt.onnx"
-    engines_of_variant("v", tmp_path, half, precisions, None, settings, Toolchain.find(settings))
-    assert [version.key for version in engine_versions("v", tmp_path)] == [
-        ("v", "tensorrt", "fp16")
-    ]
-    noted = [(absence.precision, absence.status) for absence in absences_in(tmp_path)]
-    assert noted == [("fp32", "failed"), ("int8", "skipped")]
+    config, half = BuildConfig(batch_sizes=[1]), quantized / "model.fp16.tensorrt.onnx"
+    built = build_engines(
+        onnx_artifact(half, "v"), None, config, tmp_path, None, Toolchain.find(config)
+    )
+    noted = [(engine.precision, engine.status) for engine in built]
+    assert noted == [("fp32", "failed"), ("fp16", "ok"), ("int8", "skipped")]
+    assert (built[1].key, built[1].batch) == (("v", "tensorrt", "fp16"), 1)
+    assert {*built[1].files} == {file for file in tmp_path.rglob("*") if file.is_file()}
 
 
 def test_doctor_says_what_is_missing_and_its_self_test_cannot_pass_here(tmp_path):

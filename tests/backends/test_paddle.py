@@ -15,21 +15,20 @@ import pytest
 from onnx_models import Builder, error, resnet, run
 from typer.testing import CliRunner
 
-from pareflow.backends.absences import absences_in
-from pareflow.backends.catalogue import paddle_versions
 from pareflow.backends.paddle import environment, worker
-from pareflow.backends.paddle.config import ALGORITHMS, Options
-from pareflow.backends.paddle.folders import quantize_variant
+from pareflow.backends.paddle.config import ALGORITHMS, PaddleConfig
 from pareflow.backends.paddle.lowering import lowered
 from pareflow.backends.paddle.process import PaddleProcess
-from pareflow.backends.paddle.quantizer import PaddleModel
+from pareflow.backends.paddle.quantizer import PaddleModel, build_paddle
 from pareflow.backends.paddle.record import PaddleFiles, PaddleRecord
+from pareflow.backends.registry import open_artifact
 from pareflow.cli import app
 from pareflow.errors import PareflowError, UnavailableError
 from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.measure.host import describe_host
 from pareflow.measure.interleave import time_interleaved
+from pareflow.models.artifact import Artifact, onnx_artifact
 
 try:
     environment.require_platform()
@@ -67,9 +66,12 @@ def folder(tmp_path_factory):
 def test_both_models_run_like_onnx_runtime_and_int8_is_real_and_a_quarter_the_size(folder):
     images = next(Crops.load(folder / "crops").batches(5))
     expected, errors = run(folder / "model.onnx", images)[0], []
-    exact, rounded = paddle_versions("v", folder / "out")
+    exact, rounded = (
+        Artifact("v", "paddle", p, folder / "out" / name)
+        for p, name in [("fp32", "model.float.pdmodel"), ("int8", "model.pdmodel")]
+    )
     for version in (exact, rounded):
-        with version.open(threads=1, device="auto") as runner:
+        with open_artifact(version, 1) as runner:
             errors.append(error(runner.run([images])[0], expected))
             assert (runner.runtime, runner.precision) == ("paddle", version.precision)
             said = runner._process._said()
@@ -85,7 +87,9 @@ def test_neither_model_holds_a_path_of_this_machine(folder):
 
 
 def test_the_time_is_taken_inside_the_worker_which_ends_with_the_runner(folder):
-    with paddle_versions("v", folder / "out")[0].open(threads=1, device="cpu") as runner:
+    with open_artifact(
+        Artifact("v", "paddle", "fp32", folder / "out/model.float.pdmodel"), 1
+    ) as runner:
         call, process = runner.prepare([np.zeros((2, 3, 16, 16), "f")]), runner._process
         (samples,) = time_interleaved([call], 0.01, clock=lambda: pytest.fail("our clock was read"))
     assert samples.min() > 0
@@ -100,7 +104,7 @@ def test_every_option_that_is_allowed_gives_a_sound_model_of_its_own(folder, tmp
     with PaddleProcess(1, quantizes=True) as process:
         model = PaddleModel.open(process, 1, PaddleFiles.of(folder / "out/model.float.pdmodel"))
         for choice in [*choices, {"onnx_format": False}]:
-            record = model.quantize(images, Options(batch_nums=1, **choice), tmp_path)
+            record = model.quantize(images, PaddleConfig(batch_nums=1, **choice), tmp_path)
             results[str(choice)] = record.loss, (tmp_path / "model.pdiparams").stat().st_size
     assert len(set(results.values())) == len(results)
 
@@ -127,18 +131,20 @@ def test_a_collapsed_model_is_a_failed_row_and_is_not_kept(folder, tmp_path):
     b, gains = Builder(), np.geomspace(1e-3, 1e3, 16)
     uneven = b.op("Relu", b.conv(b.images, 16, gains=gains.reshape(-1, 1, 1, 1)))
     file = b.save(tmp_path / "m.onnx", b.head(b.conv(uneven, 16, gains=1 / gains[:, None, None])))
-    quantize_variant("v", file, Crops.load(folder / "crops"), Options(), tmp_path, threads=1)
-    (absence,) = absences_in(tmp_path)
+    crops = Crops.load(folder / "crops")
+    exact, absence = build_paddle(onnx_artifact(file), crops, PaddleConfig(), tmp_path)
     assert (absence.precision, absence.status) == ("int8", "failed")
     assert "has collapsed" in absence.reason
-    assert [version.precision for version in paddle_versions("v", tmp_path)] == ["fp32"]
+    assert sorted(exact.files) == sorted(tmp_path.glob("model.*"))
 
 
 def test_an_operator_that_cannot_be_converted_is_named(folder, tmp_path):
     b = Builder()
     file = b.save(tmp_path / "m.onnx", b.head(b.op("Hardmax", b.conv(b.images, 4))))
-    quantize_variant("v", file, Crops.load(folder / "crops"), Options(), tmp_path, threads=1)
-    assert [absence.reason.rpartition(": ")[2] for absence in absences_in(tmp_path)] == [
+    built = build_paddle(
+        onnx_artifact(file), Crops.load(folder / "crops"), PaddleConfig(), tmp_path
+    )
+    assert [absence.reason.rpartition(": ")[2] for absence in built] == [
         "X2Paddle has no Hardmax."
     ] * 2
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from pareflow.backends.paddle.config import Options
+from pareflow.backends.paddle.config import PaddleConfig
 from pareflow.backends.paddle.dl_benchmark import read_configs
-from pareflow.backends.paddle.folders import quantize_configs
+from pareflow.cli.paddle_inputs import quantize_configs
 from pareflow.errors import PareflowError
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.params.conversions import PaddleParams
+from pareflow.params import PaddleParams
 
 ENTRY = """<Config>
   <Model>
@@ -37,7 +37,7 @@ def read(tmp_path):
             text = re.sub(f"(?<=<{tag}>).*?(?=</{tag}>)", value.replace("\\", r"\\"), text)
         whole = f"{prolog}<QuantizationConfigs>{text}</QuantizationConfigs>"
         (tmp_path / "c.xml").write_text(whole, encoding, newline="\r\n")
-        return read_configs(tmp_path / "c.xml", Options())[0]
+        return read_configs(tmp_path / "c.xml", PaddleConfig())[0]
 
     return edited
 
@@ -46,7 +46,7 @@ def test_a_whole_entry(read):
     config = read()
     assert config.model == (Path("models/net.pdmodel"), Path("models/weights.pdiparams"))
     assert (config.images, config.output) == (Path("фото"), Path("out"))
-    assert config.options == Options("KL", batch_size=2, batch_nums=3)
+    assert config.options == PaddleConfig(algo="KL", batch_size=2, batch_nums=3)
     assert Preprocessing().updated(config.preprocessing) == Preprocessing(
         (256, 300), (224, 224), channels="rgb", mean=(0.5, 0.2, 0.1), std=(0.2, 0.2, 0.2)
     )
@@ -74,7 +74,7 @@ def test_empty_tags_mean_the_defaults(read):
     tags = "Mean Std ChannelSwap BatchSize BatchNum ResizeResolution Algorithm ModelFileName"
     config = read(**dict.fromkeys([*tags.split(), "ParamsFileName", "InputName"], ""))
     assert config.model == (Path("models/other.pdmodel"), Path("models/other.pdiparams"))
-    assert config.options == Options()
+    assert config.options == PaddleConfig()
     assert Preprocessing().updated(config.preprocessing) == Preprocessing(
         (224, 224), (224, 224), channels="bgr", mean=(0,), std=(1,)
     )
@@ -111,7 +111,7 @@ def test_mistakes_are_named(read, change, message):
 def test_entries_that_would_overwrite_each_other_are_refused(tmp_path):
     (tmp_path / "c.xml").write_text(f"<QuantizationConfigs>{ENTRY * 2}</QuantizationConfigs>")
     with pytest.raises(PareflowError, match="the same <SaveDir>"):
-        quantize_configs(tmp_path / "c.xml", Options())
+        quantize_configs(tmp_path / "c.xml", PaddleConfig())
 
 
 @pytest.mark.parametrize(

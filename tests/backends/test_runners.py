@@ -11,14 +11,16 @@ import pytest
 import torch
 from onnx_models import Builder
 
-from pareflow.backends.catalogue import float_versions
 from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
-from pareflow.backends.predictor import pack
+from pareflow.backends.registry import open_artifact, runnable
 from pareflow.backends.torch.backend import TorchRunner, freeze
 from pareflow.errors import PareflowError
 from pareflow.measure.interleave import time_interleaved
+from pareflow.models.artifact import checkpoint_artifact, onnx_artifact
 from pareflow.models.checkpoint import save_checkpoint
 from pareflow.models.export import export_onnx
+from pareflow.models.recommended import pack
+from pareflow.models.trust import trusting
 
 RUNTIMES = ["torch", "onnxruntime"]
 
@@ -33,13 +35,15 @@ def files(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     save_checkpoint(model, folder)
     export_onnx(model, folder / "model.onnx")
-    return {v.runtime: v for v in float_versions("dense", folder, folder, RUNTIMES, "cpu")}
+    models = [checkpoint_artifact(folder), onnx_artifact(folder / "model.onnx")]
+    with trusting(True):
+        yield {model.runtime: model for model in runnable(models, RUNTIMES, "cpu")}
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_results_match_the_model_and_outlive_later_calls(model, files, runtime):
     batches = [model.example(3), -model.example(3), model.example(1)]
-    with files[runtime].open(threads=1, device="cpu", trust=True) as runner:
+    with open_artifact(files[runtime], 1, "cpu") as runner:
         results = [runner.run([batch.numpy()])[0] for batch in batches]
         assert (runner.runtime, runner.device, runner.threads) == (runtime, "cpu", 1)
     for batch, scores in zip(batches, results, strict=True):
@@ -51,7 +55,7 @@ def test_a_gpu_that_is_not_there_is_an_error_not_the_cpu(files, runtime):
     if torch.cuda.is_available():
         pytest.skip("there is a GPU")
     with pytest.raises(PareflowError, match="GPU here"):
-        files[runtime].open(threads=1, device="cuda")
+        open_artifact(files[runtime], 1, "cuda")
 
 
 def test_pytorch_runs_channels_last_with_batch_norm_folded():
@@ -64,9 +68,7 @@ def test_pytorch_runs_channels_last_with_batch_norm_folded():
 
 def test_pytorch_in_float16_takes_and_gives_float32(model, files):
     batch = model.example(3)
-    with TorchRunner(
-        files["torch"].file, threads=1, device="cpu", precision="fp16", trust=True
-    ) as runner:
+    with TorchRunner(files["torch"].file, threads=1, device="cpu", precision="fp16") as runner:
         (scores,) = runner.run([batch.numpy()])
         assert runner.prepare([batch.numpy()])().dtype == torch.float16
     assert scores.dtype == np.float32
@@ -83,7 +85,7 @@ def test_a_model_that_insists_on_float32_still_runs_in_float16():
 
 
 def test_onnx_runtime_computes_the_timed_call_into_one_buffer(model, files):
-    with files["onnxruntime"].open(threads=1, device="cpu", trust=True) as runner:
+    with open_artifact(files["onnxruntime"], 1, "cpu") as runner:
         call = runner.prepare([model.example(4).numpy().copy()])
         (binding,) = call.args
         outputs = []
@@ -102,8 +104,10 @@ def test_every_pytorch_thread_flushes_denormals(files):
     script = f"""
 import numpy, pathlib, torch
 from pareflow.backends.torch.backend import TorchRunner
+from pareflow.models.trust import trusting
 denormals = torch.from_numpy(numpy.ones(1_000_000, numpy.int32).view(numpy.float32))
-TorchRunner(pathlib.Path({str(files["torch"].file)!r}), threads=2, device="cpu", trust=True)
+with trusting(True):
+    TorchRunner(pathlib.Path({str(files["torch"].file)!r}), threads=2, device="cpu")
 print(int((denormals * 2).view(torch.int32).count_nonzero()), torch.get_num_threads())
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[1])
@@ -112,7 +116,7 @@ print(int((denormals * 2).view(torch.int32).count_nonzero()), torch.get_num_thre
 
 def test_onnx_runtime_keeps_no_telemetry_id(tmp_path):
     environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
-    script = "import os, pareflow.backends.onnxruntime.backend; print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    script = "import os, pareflow.graph.sessions; print(os.environ['ORT_DISABLE_TELEMETRY'])"
     home = {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment | home) == b"1\n"
     assert not list(tmp_path.iterdir())

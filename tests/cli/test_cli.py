@@ -13,12 +13,12 @@ from onnx_models import Builder, resnet
 from typer.testing import CliRunner
 from workspaces import CHECKOUT, Workspace, readme_commands
 
-from pareflow.backends.catalogue import Version
-from pareflow.backends.predictor import pack
 from pareflow.cli import app
-from pareflow.measure.latency import Timings
+from pareflow.measure.timings import Timings
+from pareflow.models.artifact import checkpoint_artifact
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.metadata import read_card
+from pareflow.models.recommended import pack
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_export_a_checkpoint_then_time_it(here, monkeypatch):
         ("--batch", "1", "--batch", "3", "--threads", "1"),
     )
     table = here.run("pareflow", "time", *models, *options, "--seconds", "0.01", "-o", "timed")
-    timings = Timings.load(here / "timed/timings.json").timings
+    timings = Timings.read(here / "timed/timings.json").timings
     assert [(timing.batch, timing.threads) for timing in timings] == [
         (1, 1),
         (1, 1),
@@ -135,7 +135,7 @@ def test_time_compares_models_with_other_inputs_and_precisions(here):
     write_onnx(here / "half.onnx", "(float16[1, 3] z) => (float16[1, 3] y)", "y = Relu(z)")
     options = ("--shape", "x=1x3", "--seconds", "0.01", "-o", ".")
     here.run("pareflow", "time", "free.onnx", "half.onnx", *options)
-    assert [t.precision for t in Timings.load(here / "timings.json").timings] == ["fp32", "fp16"]
+    assert [t.precision for t in Timings.read(here / "timings.json").timings] == ["fp32", "fp16"]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_a_downloaded_checkpoint_runs_no_code_unless_it_is_trusted(here):
     model, folder = networks.load("chain"), here / "downloaded"
     save_checkpoint(replace(model, card=replace(model.card, source="helper:build")), here / "saved")
     pack(
-        Version("dense", "torch", "fp32", here / "saved"),
+        checkpoint_artifact(here / "saved", "dense"),
         model.card.preprocessing,
         "abcdef",
         folder,

@@ -2,7 +2,7 @@ import csv
 
 from workspaces import TOOLS, planned
 
-MEASURING = {"accuracy_int8@half", "latency", "report"}
+MEASURING = {"accuracy@half", "latency", "report"}
 
 
 def test_an_int8_model_is_a_row_and_is_calibrated_once(workspace):
@@ -26,5 +26,5 @@ def test_an_int8_model_is_a_row_and_is_calibrated_once(workspace):
     plan = workspace.run(*TOOLS["snakemake"], "--dry-run", PAREFLOW_HOST="another")
     assert {stage for stage in planned(plan) if "@half" in stage} == {
         "accuracy@half",
-        "accuracy_int8@half",
+        "accuracy@half",
     }

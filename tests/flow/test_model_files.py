@@ -31,7 +31,7 @@ def test_an_onnx_file_goes_through_and_what_cannot_run_is_a_row_with_the_reason(
     workspace.assert_nothing_to_do()
 
     elsewhere = planned(workspace.run(*TOOLS["snakemake"], "--dry-run", PAREFLOW_HOST="another"))
-    assert {"engine@dense", "accuracy_paddle@dense"} <= elsewhere
+    assert {"engine@dense", "accuracy@dense"} <= elsewhere
     assert not {"calibrate@dense", "quantize@dense", "paddle@dense"} & elsewhere
     (workspace / "my model.onnx.data").touch()
     assert "model" in planned(workspace.run(*TOOLS["snakemake"], "--dry-run"))

@@ -10,13 +10,15 @@ from dvc.ignore import DvcIgnoreFilter
 from safetensors.torch import save_file
 from workspaces import CHECKOUT
 
-from pareflow.backends.catalogue import Version, int8_versions
-from pareflow.backends.paddle.record import FLOAT, INT8
+from pareflow.backends import FLOAT_BACKENDS, INT8_BACKENDS
+from pareflow.backends.paddle.record import FLOAT, INT8, PaddleFiles, PaddleRecord
 from pareflow.backends.tensorrt.cuda.driver import Gpu
-from pareflow.backends.tensorrt.record import Fingerprint, engine_name
+from pareflow.backends.tensorrt.record import Fingerprint, engine_name, record_of
 from pareflow.flow.cluster import offers_a_gpu
 from pareflow.flow.digests import Digests
 from pareflow.flow.opened import files_opened_by
+from pareflow.models.card import DESCRIPTION, TENSORS
+from pareflow.quantize.scheme import find_scheme
 
 FUNCTION = """
 import json, pathlib, h5py, safetensors.torch, torch
@@ -75,14 +77,19 @@ def test_dvc_sees_the_files_of_every_runtime_that_can_be_recommended():
     ignore = DvcIgnoreFilter(localfs, str(CHECKOUT))
     host = Fingerprint.here(Gpu("NVIDIA L4", "8.9"), "tensorrt_rtx", "1.7.0").folder
     engines = [Path("artifacts/engine/my variant", host, engine_name(p)) for p in ("fp16", "int8")]
-    versions = [
-        *(Version("", "tensorrt", "", engine) for engine in engines),
-        *int8_versions("", Path("artifacts/quantize/dense")),
-        Version("", "torch", "fp32", Path("artifacts/prune/dense")),
-        Version("", "paddle", "fp32", Path("artifacts/paddle/dense", FLOAT)),
-        Version("", "paddle", "int8", Path("artifacts/paddle/dense", INT8)),
+    files = [*engines, *map(record_of, engines)]
+    files += [Path("artifacts/prune/dense", name) for name in (TENSORS, DESCRIPTION)]
+    files += [
+        Path("artifacts/quantize/dense", find_scheme(n).file)
+        for n in {*INT8_BACKENDS} & {*FLOAT_BACKENDS}
     ]
-    for file in (file for version in versions for file in version.files):
+    paddle = Path("artifacts/paddle/dense")
+    files += [
+        *PaddleFiles.of(paddle / FLOAT),
+        *PaddleFiles.of(paddle / INT8),
+        paddle / PaddleRecord.FILE,
+    ]
+    for file in files:
         for place in (file, Path("reports/recommended", file.name)):
             assert not ignore.is_ignored_file(str(CHECKOUT / place))
             assert ignore.is_ignored_file(str(CHECKOUT / place.with_name("notes.txt")))

@@ -15,7 +15,7 @@ import torch
 from onnx_models import Builder, resnet
 
 from pareflow import Calibration, InferenceTRT, onnx2trt
-from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.flavour import RTX
 from pareflow.backends.tensorrt.self_test import small_network
 from pareflow.backends.tensorrt.toolchain import Toolchain
@@ -23,7 +23,7 @@ from pareflow.errors import PareflowError, UnavailableError
 from pareflow.images.preprocessing import Preprocessing
 
 try:
-    TENSORRT = Toolchain.that_runs(Settings()).flavour
+    TENSORRT = Toolchain.that_runs(BuildConfig()).flavour
 except UnavailableError as reason:
     pytest.skip(str(reason), allow_module_level=True)
 

@@ -9,7 +9,8 @@ import torch
 from pareflow import Stopwatch
 from pareflow.backends.torch.backend import TorchRunner
 from pareflow.models.checkpoint import save_checkpoint
-from pareflow.prune.finetune import Finetuning, finetune
+from pareflow.prune.config import FinetuneConfig
+from pareflow.prune.finetune import finetune
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -66,7 +67,14 @@ def test_fine_tuning_learns_on_the_gpu_and_hands_back_a_cpu_model(tmp_path):
     crops = photographs.textures(tmp_path, 64, teacher.card.preprocessing)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    epochs = finetune(student, teacher, crops, Finetuning(5, 8, 0.05), seed=0, folder=tmp_path)
+    epochs = finetune(
+        student,
+        teacher,
+        crops,
+        FinetuneConfig(epochs=5, batch_size=8, learning_rate=0.05),
+        seed=0,
+        folder=tmp_path,
+    )
     assert torch.cuda.max_memory_allocated() > before
     assert epochs[-1].validation_loss < epochs[0].validation_loss / 2
     assert student.module(student.example()).device.type == "cpu"

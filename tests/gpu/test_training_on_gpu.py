@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from pareflow.layers import Im2ColConv, QuantizedIm2ColConv
 from pareflow.layers.fused.coverage import triton_runs
 from pareflow.measure.training.benchmark import benchmark_training
-from pareflow.measure.training.results import Protocol
+from pareflow.measure.training.config import TrainingConfig
 from pareflow.measure.training.step import TrainingStep
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -116,7 +116,8 @@ def test_a_replayed_graph_trains_as_the_operators_do():
     module, labels = networks.residual().cuda(), torch.arange(4, device="cuda")
     images = torch.randn(4, 3, 16, 16, device="cuda")
     eager, replayed = (
-        TrainingStep(Im2ColConv.throughout(module), images, labels, Protocol()) for _ in range(2)
+        TrainingStep(Im2ColConv.throughout(module), images, labels, TrainingConfig())
+        for _ in range(2)
     )
     replayed.capture_graphs()
     for _ in range(20):
@@ -127,7 +128,16 @@ def test_a_replayed_graph_trains_as_the_operators_do():
 
 @pytest.mark.parametrize("fast", [False, True])
 def test_every_case_is_measured(fast):
-    protocol = Protocol([2, 8], 2, 3, 2, None, True, mixed_precision=fast, cuda_graphs=fast)
+    protocol = TrainingConfig(
+        batch_sizes=[2, 8],
+        profiles=2,
+        runs=3,
+        warmups=2,
+        max_seconds=None,
+        quantize=True,
+        mixed_precision=fast,
+        cuda_graphs=fast,
+    )
     model = networks.load("residual")
     results = benchmark_training({"dense": model}, "dense", protocol, device="cuda")
     assert [case.status for case in results.cases] == ["ok"] * 6

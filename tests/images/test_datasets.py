@@ -13,7 +13,7 @@ from pareflow.flow.digests import Digests
 from pareflow.images import folders
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
-from pareflow.images.imagenette import Archive
+from pareflow.images.imagenette import IMAGENETTE
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sample import sample_photographs
@@ -31,7 +31,9 @@ def draw(tmp_path):
     def sets(calibration, evaluation, limits=(1000, 1000), seed=0, preprocessing=SMALL):
         pools = [
             Pool(
-                str(source), find_source(source, role, Digests(tmp_path / "memo"), Archive()), limit
+                str(source),
+                find_source(source, role, Digests(tmp_path / "memo"), IMAGENETTE),
+                limit,
             )
             for source, role, limit in zip(
                 (calibration, evaluation), ("calibration", "evaluation"), limits, strict=True
@@ -225,7 +227,7 @@ def test_a_file_saved_again_at_its_own_quality_is_a_copy_unless_asked(tmp_path, 
         scene.save(tmp_path / f"evaluation/{number}.jpg")
     Image.open(tmp_path / "evaluation/1.jpg").save(tmp_path / "calibration/again.jpg")
     pools = [
-        Pool(role, find_source(tmp_path / role, role, str, Archive()), 99, copies)
+        Pool(role, find_source(tmp_path / role, role, str, IMAGENETTE), 99, copies)
         for role in ("calibration", "evaluation")
     ]
     assert len(write_sets(tmp_path / "sets", *pools, Preprocessing(), ClassIndex([], 2))[1]) == left
@@ -238,7 +240,7 @@ def test_numbered_folders_of_unknown_order_stop_evaluation_and_give_calibration_
     crops = draw_from_folder(tmp_path / "files", tmp_path / "crops", SMALL, 99, unknown)
     assert crops.labels is None
     assert "(0, 1, 10, 11, ...)" in crops.ambiguity
-    pool = Pool("files", find_source(tmp_path / "files", "evaluation", str, Archive()), 99)
+    pool = Pool("files", find_source(tmp_path / "files", "evaluation", str, IMAGENETTE), 99)
     with pytest.raises(PareflowError, match=r"\(0, 1, 2, 3, ...\) or .* \(0, 1, 10, 11, ...\)"):
         write_sets(tmp_path / "sets", pool, pool, SMALL, unknown)
 

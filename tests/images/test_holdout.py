@@ -11,7 +11,6 @@ from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sets import draw_from_folder
 from pareflow.images.transforms import normalise
 from pareflow.prune.batches import Batches
-from pareflow.quantize.photographs import divide
 
 
 @pytest.mark.parametrize("classes", range(1, 21))
@@ -51,7 +50,7 @@ def test_refitting_and_int8_hold_out_the_same_photographs(tmp_path):
         inputs = [normalise(crops.pixels(n), crops.preprocessing) for n in range(len(crops))]
         return next(n for n, each in enumerate(inputs) if np.array_equal(each, image))
 
-    fitting, aside = ({which(image) for image in side} for side in divide(crops))
+    fitting, aside = ({which(image) for image in side} for side in (crops.fit, crops.check))
     images, held = Batches(crops, 0).images(0).numpy(), Batches(crops, 0).held_out(0).numpy()
     for side, chosen in ((fitting, images[~held]), (aside, images[held])):
         assert set(map(which, chosen)) <= side

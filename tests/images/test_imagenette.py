@@ -8,7 +8,8 @@ import photographs
 import pytest
 
 from pareflow.errors import PareflowError
-from pareflow.images.imagenette import Archive, fetch_imagenette
+from pareflow.images.config import Archive
+from pareflow.images.imagenette import IMAGENETTE, fetch_imagenette
 from pareflow.images.sets import find_source
 
 
@@ -30,7 +31,7 @@ def publish(served, members):
         for seed, name in enumerate(members):
             archive.add(photographs.write(site / "member.png", seed=seed), name)
     checksum = hashlib.sha256((site / "small.tgz").read_bytes()).hexdigest()
-    return Archive(f"{address}/small.tgz", f"sha256:{checksum}")
+    return Archive(url=f"{address}/small.tgz", checksum=f"sha256:{checksum}")
 
 
 MEMBERS = ["nette/train/n01440764/a.JPEG", "nette/val/n03888257/b.JPEG"]
@@ -49,13 +50,13 @@ def test_train_calibrates_and_val_evaluates_after_one_download(served):
 
 def test_a_wrong_checksum_leaves_nothing_behind(served, tmp_path):
     with pytest.raises(PareflowError, match="does not have the checksum md5:"):
-        fetch_imagenette(Archive(url=publish(served, MEMBERS).url))
+        fetch_imagenette(IMAGENETTE.updated(url=publish(served, MEMBERS).url))
     assert not list((tmp_path / "cache/pareflow").iterdir())
 
 
 def test_a_failed_download_names_the_address(served):
     with pytest.raises(PareflowError, match=r"Could not download .*gone\.tgz: 404"):
-        fetch_imagenette(Archive(url=f"{served[1]}/gone.tgz"))
+        fetch_imagenette(IMAGENETTE.updated(url=f"{served[1]}/gone.tgz"))
 
 
 def test_an_archive_cannot_write_outside_its_folder(served, tmp_path):

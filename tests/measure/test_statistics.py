@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pareflow.measure.statistics import _median_by_rounds, paired_change, percentage, speedup
+from pareflow.measure.statistics import _median_by_rounds, speedup
+from pareflow.tasks.intervals import paired_change, percentage
 
 
 def pairs(both, lost, gained, neither):

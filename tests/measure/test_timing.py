@@ -5,8 +5,8 @@ import pytest
 from clocks import FakeClock
 
 from pareflow.measure.interleave import ROUNDS, time_interleaved
-from pareflow.measure.latency import Timing
 from pareflow.measure.statistics import speedup
+from pareflow.measure.timings import Timing
 
 
 def test_all_are_warmed_up_and_then_take_turns():

@@ -17,15 +17,24 @@ from pareflow.layers import Im2ColConv
 from pareflow.measure.statistics import ratio_of_means
 from pareflow.measure.training import benchmark
 from pareflow.measure.training.benchmark import benchmark_training
+from pareflow.measure.training.config import TrainingConfig
 from pareflow.measure.training.forecast import Forecast, Seen, with_pilots
 from pareflow.measure.training.layers import time_layers
 from pareflow.measure.training.memory import available_memory, peak_allocation
-from pareflow.measure.training.results import Protocol, TrainingResults
+from pareflow.measure.training.results import TrainingResults
 from pareflow.measure.training.step import TrainingStep
-from pareflow.params.measuring import TrainingParams
 from pareflow.report.training import write_training_files
 
-SHORT = Protocol([1], profiles=2, runs=3, warmups=2, max_seconds=None, native=False)
+SHORT = TrainingConfig(
+    threads=1,
+    device="cpu",
+    batch_sizes=[1],
+    profiles=2,
+    runs=3,
+    warmups=2,
+    max_seconds=None,
+    native=False,
+)
 
 
 @pytest.fixture
@@ -49,14 +58,15 @@ def costing(clock, milliseconds, batches=None):
 
 
 def run(models, clock, **changes):
-    protocol = replace(SHORT, **changes)
-    return benchmark_training(
-        models, next(iter(models)), protocol, threads=1, device="cpu", clock=clock
-    )
+    protocol = SHORT.updated(**changes)
+    return benchmark_training(models, next(iter(models)), protocol, clock=clock)
 
 
 def test_the_librarys_defaults_are_those_of_the_parameters():
-    assert Protocol(**TrainingParams().model_dump(exclude={"threads", "device"})) == Protocol()
+    assert (
+        TrainingConfig(**TrainingConfig().model_dump(exclude={"threads", "device"}))
+        == TrainingConfig()
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Precision loss")  # this clock has no noise
@@ -177,7 +187,7 @@ def test_more_classes_than_outputs_is_refused(clock):
 
 def test_the_step_is_plain_sgd():
     module, images, labels = networks.chain(), torch.randn(4, 3, 8, 8), torch.arange(4)
-    step = TrainingStep(Im2ColConv.throughout(module), images, labels, Protocol())
+    step = TrainingStep(Im2ColConv.throughout(module), images, labels, TrainingConfig())
     optimiser = torch.optim.SGD(module.parameters(), 0.01, 0.9)
     for _ in range(3):
         step.run()
@@ -210,7 +220,7 @@ def test_each_layer_is_charged_its_own_time_and_no_other(clock):
 
     layers = {"first": SlowConv(3, 5, 1), "side": SlowConv(5, 7, 1), "twice": SlowConv(5, 5, 1)}
     module = networks.Wired(wiring, head=networks.head(5), **layers)
-    step = TrainingStep(module, torch.randn(2, 3, 4, 4), torch.arange(2), Protocol(), clock)
+    step = TrainingStep(module, torch.randn(2, 3, 4, 4), torch.arange(2), TrainingConfig(), clock)
     times = [(t.name, round(t.forward_ms), round(t.backward_ms)) for t in time_layers(step)]
     assert times == [("first", 5, 10), ("twice", 10, 20), ("side", 7, 14)]
     assert not any(layer._forward_hooks for layer in module.modules())

@@ -17,7 +17,7 @@ from pareflow.cli import app
 from pareflow.errors import PareflowError
 from pareflow.images.loading import read_photograph
 from pareflow.images.transforms import preprocess
-from pareflow.models.card import Cost, why_no_module
+from pareflow.models.card import Cost, Description, why_no_module
 from pareflow.models.from_fastai import load_fastai
 from pareflow.models.imported import import_model, save_imported
 from pareflow.models.metadata import card_in, read_card
@@ -230,7 +230,7 @@ def test_an_onnx_file_at_one_batch_size_is_freed_and_costed(tmp_path):
     np.testing.assert_allclose(run(model, images)[0], singly, atol=1e-6)
     assert card_in(model, "").preprocessing.shape == (3, 16, 16)
     save_imported(model, tmp_path / "stored")
-    assert Cost.of_checkpoint(tmp_path / "stored") == Cost(macs=8 * 27 * 256, params=8 * 27)
+    assert Description.load(tmp_path / "stored").cost == Cost(macs=8 * 27 * 256, params=8 * 27)
     assert "m.onnx is used as an ONNX graph" in why_no_module(tmp_path / "stored")
 
 

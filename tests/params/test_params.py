@@ -5,14 +5,12 @@ from pathlib import Path
 import pytest
 
 from pareflow.errors import PareflowError
-from pareflow.flow.settings import parse_section, read_settings
+from pareflow.flow.settings import read_settings
+from pareflow.images.config import PreprocessingConfig
 from pareflow.params import Params
-from pareflow.params.inputs import PreprocessingParams
 from pareflow.params.reference import reference
 from pareflow.partition.plan import read_plan
-from pareflow.prune.config import VariantParams
-from pareflow.prune.finetune import Finetuning
-from pareflow.prune.variant import Variant
+from pareflow.prune.config import FinetuneConfig, PruneConfig, VariantConfig
 from pareflow.sections import locate
 
 SHIPPED = Path(__file__).parents[2] / "params.yaml"
@@ -119,15 +117,17 @@ def test_an_experiment_takes_folders_from_the_real_workspace(tmp_path, monkeypat
 
 
 def test_preprocessing_on_the_command_line():
-    parsed = parse_section(PreprocessingParams, "{crop: 160, channels: bgr}")
+    parsed = PreprocessingConfig.parse("{crop: 160, channels: bgr}")
     assert (parsed.crop, parsed.channels) == (160, "bgr")
     with pytest.raises(PareflowError, match=r"chanels: unknown key\. Did you mean 'channels'"):
-        parse_section(PreprocessingParams, "{chanels: bgr}")
+        PreprocessingConfig.parse("{chanels: bgr}")
 
 
-def test_the_librarys_defaults_are_those_of_params_yaml():
-    values = VariantParams.model_validate({"macs": 0.5, "finetune": True}).model_dump()
-    assert Variant.of(values, min_channels=2) == Variant(macs=0.5, finetune=Finetuning())
+def test_a_variant_becomes_the_config_that_python_gives():
+    variant = VariantConfig.parse("{macs: 0.5, finetune: true}")
+    assert PruneConfig.of(variant, min_channels=2) == PruneConfig(
+        macs=0.5, finetune=FinetuneConfig()
+    )
 
 
 def test_the_reference_is_the_one_that_the_code_gives():

@@ -20,12 +20,12 @@ from pareflow.errors import PareflowError
 from pareflow.graph.nodes import reads, weight_names
 from pareflow.models.export import export_onnx
 from pareflow.partition.balance import balanced_ends
+from pareflow.partition.config import Tolerances
 from pareflow.partition.graph import Graph
 from pareflow.partition.manifest import Manifest
 from pareflow.partition.plan import read_plan
 from pareflow.partition.standalone import samples_for, split_into
 from pareflow.partition.survey import CutSurvey
-from pareflow.partition.verify import Tolerances
 
 
 def split(folder, plan):
@@ -35,7 +35,7 @@ def split(folder, plan):
     graph, inputs = Graph(folder / "model.onnx"), folder / "inputs.npz"
     samples = samples_for(graph, inputs if inputs.exists() else None, None)
     split_into(folder / "out", graph, read_plan(folder / "plan.yaml"), samples, Tolerances())
-    return Manifest.load(folder / "out/manifest.json")
+    return Manifest.load(folder / "out")
 
 
 def parts_in(folder):

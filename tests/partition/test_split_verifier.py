@@ -10,10 +10,11 @@ from onnx import numpy_helper
 from test_split import split
 
 from pareflow.graph.difference import difference
+from pareflow.partition.config import Tolerances
 from pareflow.partition.graph import Graph
 from pareflow.partition.integrity import MismatchError
 from pareflow.partition.standalone import samples_for
-from pareflow.partition.verify import Tolerances, Verifier
+from pareflow.partition.verify import Verifier
 
 
 def verify_after(folder, name, tamper, part=2):

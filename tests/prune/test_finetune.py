@@ -8,12 +8,14 @@ import pytest
 import torch
 
 from pareflow.errors import PareflowError
+from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.prune import finetune
-from pareflow.prune.finetune import Finetuning, learning_rate
-from pareflow.prune.variant import Variant, make_variant, shrink
+from pareflow.prune.config import FinetuneConfig, PruneConfig
+from pareflow.prune.finetune import learning_rate
+from pareflow.prune.variant import make_variant, shrink
 
-SETTINGS = Finetuning(epochs=4, batch_size=8, learning_rate=0.05, device="cpu")
+SETTINGS = FinetuneConfig(epochs=4, batch_size=8, learning_rate=0.05, device="cpu")
 
 
 @pytest.fixture(scope="module")
@@ -22,18 +24,18 @@ def calibration(tmp_path_factory):
 
 
 def tuned(calibration, state, **changes):
-    variant = Variant(0.5, repair="none", finetune=replace(SETTINGS, **changes))
+    variant = PruneConfig(ratio=0.5, repair="none", finetune=SETTINGS.model_copy(update=changes))
     return make_variant(networks.load("residual"), variant, calibration, state)
 
 
 def watch_views(monkeypatch, action):
-    real = finetune.views
+    real = Crops.views
 
     def views(crops, numbers, seed):
         action([number % len(crops) for number in numbers])
         return real(crops, numbers, seed)
 
-    monkeypatch.setattr(finetune, "views", views)
+    monkeypatch.setattr(Crops, "views", views)
 
 
 def test_the_rate_warms_up_and_then_falls_to_nothing():
@@ -63,9 +65,9 @@ def test_labels_pull_the_model_towards_them(calibration, tmp_path):
 
 
 def test_training_that_only_harms_stops_early_and_keeps_the_start(calibration, tmp_path):
-    original, light = networks.load("residual"), Variant(macs=0.9)
-    harmful = replace(SETTINGS, epochs=50, learning_rate=1.0, patience=2)
-    model, record = make_variant(original, replace(light, finetune=harmful), calibration, tmp_path)
+    original, light = networks.load("residual"), PruneConfig(macs=0.9)
+    harmful = SETTINGS.updated(epochs=50, learning_rate=1.0, patience=2)
+    model, record = make_variant(original, light.updated(finetune=harmful), calibration, tmp_path)
     start, _ = make_variant(original, light, calibration, tmp_path)
     assert (len(record.epochs), record.best_epoch.epoch) == (3, 0)
     torch.testing.assert_close(model.module.state_dict(), start.module.state_dict(), rtol=0, atol=0)
@@ -109,9 +111,9 @@ def test_a_model_that_gives_probabilities_is_pruned_and_tuned_as_its_logits_are(
     records, plain = [], networks.load("residual")
     for name, last in {"logits": torch.nn.Identity(), "chances": head}.items():
         model = replace(plain, module=torch.nn.Sequential(plain.module, last).eval())
-        student, record = shrink(model, Variant(0.5), calibration)
+        student, record = shrink(model, PruneConfig(ratio=0.5), calibration)
         (tmp_path / name).mkdir()
-        settings = replace(SETTINGS, epochs=1, learning_rate=0.002)
+        settings = SETTINGS.updated(epochs=1, learning_rate=0.002)
         epochs = finetune.finetune(student, model, calibration, settings, 0, tmp_path / name)
         losses = [epoch.validation_loss for epoch in epochs]
         records.append([*losses, *(layer.sensitivity for layer in record.layers)])

@@ -19,9 +19,10 @@ from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.export import export_onnx
 from pareflow.prune import refit
+from pareflow.prune.config import PruneConfig
 from pareflow.prune.layer import BATCH
 from pareflow.prune.network import Network, Pass
-from pareflow.prune.variant import Variant, shrink
+from pareflow.prune.variant import shrink
 
 SMALL = Preprocessing(18, (16, 16))
 BLOCKS = [
@@ -55,8 +56,8 @@ def unexplained(original, changed, images):
 @pytest.mark.parametrize("name", BLOCKS)
 def test_refitting_repairs_most_of_what_l1_breaks(name, calibration, unseen):
     original = networks.load(name)
-    plain, plain_record = shrink(original, Variant(0.5, repair="none"), None)
-    refitted, record = shrink(original, Variant(0.5), calibration)
+    plain, plain_record = shrink(original, PruneConfig(ratio=0.5, repair="none"), None)
+    refitted, record = shrink(original, PruneConfig(ratio=0.5), calibration)
     assert [c.width_after for c in record.layers] == [c.width_after for c in plain_record.layers]
     assert unexplained(original, refitted, unseen) < unexplained(original, plain, unseen) / 2
 
@@ -65,7 +66,7 @@ def test_refitting_repairs_most_of_what_l1_breaks(name, calibration, unseen):
 def test_a_budget_is_met_and_the_model_still_works(name, calibration, unseen):
     original = networks.load(name)
     before = deepcopy(original.module.state_dict())
-    light, _ = shrink(original, Variant(macs=0.75), calibration)
+    light, _ = shrink(original, PruneConfig(macs=0.75), calibration)
     assert 0.35 < light.cost().macs / original.cost().macs <= 0.75
     assert unexplained(original, light, unseen) < 0.2
     torch.testing.assert_close(original.module.state_dict(), before, rtol=0, atol=0)
@@ -82,7 +83,7 @@ def test_the_cut_falls_where_the_prediction_does_not_feel_it(calibration, unseen
     original = classifier(
         networks.Wired(wiring, stem=networks.block(3, 32), **twins, head=networks.head(32))
     )
-    light, record = shrink(original, Variant(macs=0.7), calibration)
+    light, record = shrink(original, PruneConfig(macs=0.7), calibration)
     layers = {layer.name: layer for layer in record.layers}
     assert (layers["idle.0"].form, layers["vital.0"].form) == ("spatial", None)
     assert layers["idle.0"].rank % 8 == 0
@@ -93,7 +94,7 @@ def test_the_cut_falls_where_the_prediction_does_not_feel_it(calibration, unseen
 def test_a_budget_can_be_met_without_factoring(calibration):
     original = networks.load("chain")
     for factor in (True, False):
-        light, record = shrink(original, Variant(macs=0.5, factor=factor), calibration)
+        light, record = shrink(original, PruneConfig(macs=0.5, factor=factor), calibration)
         assert light.cost().macs <= 0.5 * original.cost().macs
         assert any(layer.form for layer in record.layers) == factor
 
@@ -110,14 +111,14 @@ def test_copied_channels_are_removed_at_no_loss(calibration, unseen):
         if tensor.ndim:
             tensor[16:] = tensor[:16]
     original = classifier(module)
-    light, record = shrink(original, Variant(macs=0.55), calibration)
+    light, record = shrink(original, PruneConfig(macs=0.55), calibration)
     assert [layer.width_after for layer in record.layers[:2]] == [16, 16]
     assert unexplained(original, light, unseen) < 0.01
 
 
 def test_sensitivity_is_the_divergence_that_it_claims_to_be(calibration):
     original = networks.load("chain")
-    _, record = shrink(original, Variant(0.5), calibration)
+    _, record = shrink(original, PruneConfig(ratio=0.5), calibration)
     images = torch.from_numpy(next(calibration.batches(32)))
     with torch.no_grad():
         hidden = original.module[0][:2](images)
@@ -133,27 +134,27 @@ def test_sensitivity_is_the_divergence_that_it_claims_to_be(calibration):
 def test_an_impossible_budget_gives_the_smallest_that_works(calibration):
     original = networks.load("residual")
     with pytest.raises(PareflowError, match="smallest possible budget") as error:
-        shrink(original, Variant(macs=0.001), calibration)
+        shrink(original, PruneConfig(macs=0.001), calibration)
     smallest = float(re.findall(r"0\.\d+", str(error.value))[-1])
-    shrunken, _ = shrink(original, Variant(macs=smallest), calibration)
+    shrunken, _ = shrink(original, PruneConfig(macs=smallest), calibration)
     assert shrunken.cost().macs <= smallest * original.cost().macs
     with pytest.raises(PareflowError, match="smallest possible budget"):
-        shrink(original, Variant(macs=smallest - 0.001), calibration)
+        shrink(original, PruneConfig(macs=smallest - 0.001), calibration)
 
 
 def test_an_impossible_speedup_gives_the_largest(calibration):
     with pytest.raises(PareflowError, match="largest possible speed-up is about"):
-        shrink(networks.load("chain"), Variant(speedup=1000, threads=1), calibration)
+        shrink(networks.load("chain"), PruneConfig(speedup=1000, threads=1), calibration)
 
 
 def test_what_cannot_be_shrunk_is_listed(calibration):
-    _, record = shrink(networks.load("grouped"), Variant(macs=0.95), calibration)
+    _, record = shrink(networks.load("grouped"), PruneConfig(macs=0.95), calibration)
     assert [layer.name for layer in record.layers if layer.stuck] == ["1.0", "2.0"]
 
 
 def test_only_the_seed_changes_the_model_and_not_the_memory_at_hand(calibration, monkeypatch):
     def weights(seed):
-        model, _ = shrink(networks.load("residual"), Variant(macs=0.6, seed=seed), calibration)
+        model, _ = shrink(networks.load("residual"), PruneConfig(macs=0.6, seed=seed), calibration)
         return torch.cat([parameter.flatten() for parameter in model.module.parameters()])
 
     first, other = weights(0), weights(1)
@@ -163,20 +164,20 @@ def test_only_the_seed_changes_the_model_and_not_the_memory_at_hand(calibration,
 
 
 def test_a_factored_model_reloads_exports_and_shrinks_again(calibration, unseen, tmp_path):
-    light, record = shrink(networks.load("residual"), Variant(macs=0.5), calibration)
+    light, record = shrink(networks.load("residual"), PruneConfig(macs=0.5), calibration)
     assert any(layer.rank for layer in record.layers)
     save_checkpoint(light, tmp_path)
     reloaded = load_checkpoint(tmp_path, trust=True)
     assert torch.equal(reloaded.module(unseen), light.module(unseen))
     export_onnx(light, tmp_path / "model.onnx")
     assert "Gather" not in {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
-    lighter, _ = shrink(reloaded, Variant(macs=0.8), calibration)
+    lighter, _ = shrink(reloaded, PruneConfig(macs=0.8), calibration)
     save_checkpoint(lighter, tmp_path)
     assert torch.equal(load_checkpoint(tmp_path, trust=True).module(unseen), lighter.module(unseen))
 
 
 def test_a_refitted_model_behaves_the_same_in_training_mode(calibration, unseen):
-    light, _ = shrink(networks.load("residual"), Variant(0.5), calibration)
+    light, _ = shrink(networks.load("residual"), PruneConfig(ratio=0.5), calibration)
     training = replace(light, module=deepcopy(light.module))
     for name in ("inner", "outer"):
         getattr(training.module, name).train()
@@ -187,7 +188,7 @@ def test_a_vision_transformer_works(calibration, unseen):
     torch.manual_seed(0)
     options = {"img_size": 16, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2}
     original = classifier(timm.models.VisionTransformer(num_classes=6, **options))
-    light, _ = shrink(original, Variant(macs=0.7), calibration)
+    light, _ = shrink(original, PruneConfig(macs=0.7), calibration)
     assert light.cost().macs <= 0.7 * original.cost().macs
     assert unexplained(original, light, unseen) < 0.05
 
@@ -195,15 +196,15 @@ def test_a_vision_transformer_works(calibration, unseen):
 def test_photographs_that_show_nothing_give_a_finite_model(tmp_path, unseen):
     blank = photographs.textures(tmp_path, 2, SMALL)
     (blank.folder / "crops.bgr").write_bytes(bytes(2 * 16 * 16 * 3))
-    light, _ = shrink(networks.load("squeeze_excite"), Variant(macs=0.75), blank)
+    light, _ = shrink(networks.load("squeeze_excite"), PruneConfig(macs=0.75), blank)
     assert light.module(unseen).isfinite().all()
 
 
 def test_one_photograph_and_a_random_forward_pass_are_refused(calibration):
     with pytest.raises(PareflowError, match="at least 2"):
-        shrink(networks.load("chain"), Variant(0.5), replace(calibration, names=["one"]))
+        shrink(networks.load("chain"), PruneConfig(ratio=0.5), replace(calibration, names=["one"]))
     with pytest.raises(PareflowError, match="cannot be run layer by layer"):
-        shrink(networks.load("noisy"), Variant(0.5), calibration)
+        shrink(networks.load("noisy"), PruneConfig(ratio=0.5), calibration)
 
 
 @pytest.mark.parametrize(

@@ -17,16 +17,17 @@ from onnx_models import Builder, error, resnet, run
 
 from pareflow.errors import PareflowError
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.quantize.calibration import Ranging, calibrate
+from pareflow.models.artifact import onnx_artifact
+from pareflow.quantize.calibration import calibrate
 from pareflow.quantize.candidates import Candidates, Prepared
+from pareflow.quantize.config import CalibrationConfig, QuantizeConfig
 from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.graphs import EXTENDED, optimised
 from pareflow.quantize.guard import fewest_to_keep
 from pareflow.quantize.judge import Judge
-from pareflow.quantize.loss import compare, sampled
-from pareflow.quantize.photographs import divide
 from pareflow.quantize.quantizer import quantize
 from pareflow.quantize.record import Quantization
+from pareflow.tasks.estimation import estimate_loss, sampled
 
 INT8, TENSORRT, HALF = (f"model.{kind}.onnx" for kind in ("int8", "int8.tensorrt", "fp16.tensorrt"))
 
@@ -44,18 +45,19 @@ def unseen(tmp_path_factory, crops):
 
 def quantized(file, crops, **options):
     """Writes beside `file`."""
-    source, cache = FloatModel.load(file), file.with_name("calibration.cache")
-    calibrate(source, divide(crops)[0], Ranging(), threads=1).write(cache)
-    return quantize(source, cache, crops, file.parent, threads=1, **options)
+    quantize(onnx_artifact(file), crops, QuantizeConfig(**options), file.parent)
+    return Quantization.load(file.parent)
 
 
 def prepared(file, crops):
-    source, (fitting, _) = FloatModel.load(file), divide(crops)
-    return Prepared(source.model, calibrate(source, fitting, Ranging(), 1).ranges, fitting, 1)
+    source, (fitting, _) = FloatModel.load(file), (crops.fit, crops.check)
+    return Prepared(
+        source.model, calibrate(source, fitting, CalibrationConfig(), 1).ranges, fitting, 1
+    )
 
 
 def judged(expected, actual):
-    return compare(*(sampled(x, len(x)) for x in (expected, actual)))
+    return estimate_loss(*(sampled(x, len(x)) for x in (expected, actual)))
 
 
 def constants(model):
@@ -79,7 +81,7 @@ def test_each_graph_is_valid_and_answers_as_the_float_one(folder, unseen, name, 
 
 
 def test_every_layer_is_stored_as_int8_and_runs_in_an_integer_kernel(folder):
-    model, record = onnx.load(folder / INT8), Quantization.load(folder).onnxruntime
+    model, record = onnx.load(folder / INT8), Quantization.load(folder).graphs["onnxruntime"]
     assert [x.dtype for x in constants(model).values() if x.ndim > 1] == [np.int8] * 6
     operators = Counter(node.op_type for node in optimised(model, EXTENDED).graph.node)
     assert (operators["QLinearConv"], operators["QGemm"], operators["QLinearAdd"]) == (5, 1, 2)
@@ -147,7 +149,7 @@ def test_biases_take_back_the_mean_error_and_feedback_shrinks_the_rest(tmp_path,
     b = Builder()
     shifted = b.op("Add", b.images, b.constant(3))
     file = b.save(tmp_path / "m.onnx", b.conv(shifted, 16, kernel=5))
-    model, images = prepared(file, crops), np.stack(list(divide(crops)[0]))
+    model, images = prepared(file, crops), np.stack(list(crops.fit))
 
     def errors(corrected):
         candidates = Candidates(model, "tensorrt")
@@ -191,23 +193,30 @@ def test_the_guard_mends_what_plain_int8_breaks(tmp_path, crops, unseen, activat
     b = Builder()
     file = b.save(tmp_path / "m.onnx", lopsided(b, activation))
     (expected,) = run(file, unseen)
-    assert quantized(file, crops, max_loss=None).onnxruntime.loss > 20
+    assert quantized(file, crops, max_loss=None).graphs["onnxruntime"].loss > 20
     assert error(run(tmp_path / INT8, unseen)[0], expected) > 0.4
 
     record = quantized(file, crops)
-    assert record.onnxruntime.in_float == in_float
-    assert record.onnxruntime.integer_kernels == 4 - len(in_float)
-    assert record.tensorrt.in_float == in_float[1:]  # it does not round a layer's output
-    for name, graph in {INT8: record.onnxruntime, TENSORRT: record.tensorrt}.items():
+    assert record.graphs["onnxruntime"].in_float == in_float
+    assert record.graphs["onnxruntime"].integer_kernels == 4 - len(in_float)
+    assert record.graphs["tensorrt"].in_float == in_float[1:]  # it does not round a layer's output
+    for name, graph in {
+        INT8: record.graphs["onnxruntime"],
+        TENSORRT: record.graphs["tensorrt"],
+    }.items():
         assert graph.loss <= 1 < 20 < graph.unguarded_loss
         assert error(run(tmp_path / name, unseen, name == TENSORRT)[0], expected) < 0.1
-    kept = sum(layer.macs for layer in record.onnxruntime.layers if layer.name in in_float)
-    assert record.onnxruntime.int8_share == 1 - kept / (256 * 16 * 9 * (3 + 16 + 1 + 16))
+    kept = sum(
+        layer.macs for layer in record.graphs["onnxruntime"].layers if layer.name in in_float
+    )
+    assert record.graphs["onnxruntime"].int8_share == 1 - kept / (256 * 16 * 9 * (3 + 16 + 1 + 16))
 
 
 def test_a_limit_of_nothing_keeps_everything_in_float(tmp_path, crops):
     b = Builder()
-    record = quantized(b.save(tmp_path / "m.onnx", resnet(b)), crops, max_loss=0).onnxruntime
+    record = quantized(b.save(tmp_path / "m.onnx", resnet(b)), crops, max_loss=0).graphs[
+        "onnxruntime"
+    ]
     assert (record.int8_share, record.integer_kernels, round(record.loss, 6)) == (0, 0, 0)
 
 
@@ -269,7 +278,7 @@ def test_a_large_output_is_judged_in_every_channel(tmp_path, crops):
         x = b.op("Mul", b.op("Transpose", x, perm=[0, 2, 3, 1]), b.constant(gains))
         return onnx.load(b.save(tmp_path / "m.onnx", x))
 
-    judge = Judge(model([1, 1, 1]), divide(crops)[1], threads=1)
+    judge = Judge(model([1, 1, 1]), crops.check, threads=1)
     for gains in np.ones((3, 3)) - np.eye(3):
         assert judge(model(gains), simulated=False).loss > 30
 
@@ -280,7 +289,7 @@ def test_a_detector_is_judged_on_the_scores_that_it_selects_from(tmp_path, crops
         "Reshape", b.conv(b.op("Relu", b.conv(b.images, 8)), 1), b.constant([-1], dtype=int)
     )
     found = b.op("Compress", scores, b.op("Greater", scores, b.constant(2)))
-    record = quantized(b.save(tmp_path / "m.onnx", found), crops).onnxruntime
+    record = quantized(b.save(tmp_path / "m.onnx", found), crops).graphs["onnxruntime"]
     assert (record.int8_share, 0 < record.loss < 1) == (1, True)
 
 
@@ -330,7 +339,7 @@ def tokens(b):
 def test_models_from_elsewhere(tmp_path, crops, unseen, build, shape, options, kernels):
     b = Builder(shape=shape)
     file = b.save(tmp_path / "m.onnx", *build(b), **options)
-    assert quantized(file, crops).onnxruntime.integer_kernels == kernels
+    assert quantized(file, crops).graphs["onnxruntime"].integer_kernels == kernels
     images = unseen[: shape[0] if isinstance(shape[0], int) else 7]
     images = images.transpose(0, 2, 3, 1) if shape[3] == 3 else images
     for name in (INT8, TENSORRT, HALF):
@@ -376,7 +385,7 @@ def test_on_any_graph_balancing_changes_nothing_and_every_chosen_layer_fuses(
     crops, network, floats
 ):
     b, outputs = network
-    images = np.stack(list(divide(crops)[0]))
+    images = np.stack(list(crops.fit))
     with tempfile.TemporaryDirectory() as folder:
         file = b.save(Path(folder, "m.onnx"), *outputs)
         expected, model = run(file, images), prepared(file, crops).balanced
@@ -428,18 +437,13 @@ def test_float16_leaves_a_subgraph_in_float32(tmp_path, crops, unseen):
 def test_a_cache_made_with_other_preprocessing_is_refused(folder, tmp_path):
     other = photographs.textures(tmp_path, 2, Preprocessing(16, (16, 16), std=(1, 1, 1)))
     with pytest.raises(PareflowError, match="another std in its preprocessing"):
-        quantize(
-            FloatModel.load(folder / "model.onnx"),
-            folder / "calibration.cache",
-            other,
-            tmp_path,
-            threads=1,
-        )
+        model, cache = onnx_artifact(folder / "model.onnx"), folder / "calibration.cache"
+        quantize(model, other, QuantizeConfig(), tmp_path, cache)
 
 
 def test_no_photograph_both_calibrates_and_judges(crops):
-    fitting, aside = divide(crops)
-    assert (len(aside), sorted([*fitting.numbers, *aside.numbers])) == (10, list(range(48)))
+    fitting, aside = (crops.fit, crops.check)
+    assert (len(aside), sorted([*fitting.keys, *aside.keys])) == (10, list(range(48)))
 
 
 def test_one_score_per_anchor_is_judged_as_a_map_and_pooled_scores_as_classes():
@@ -462,4 +466,4 @@ def test_tensorrts_cache_of_other_weights_is_refused_by_the_values(folder, crops
     stem.CopyFrom(numpy_helper.from_array(8 * numpy_helper.to_array(stem), stem.name))
     onnx.save(model, tmp_path / "other.onnx")
     with pytest.raises(PareflowError, match="calibrated on other weights"):
-        quantize(FloatModel.load(tmp_path / "other.onnx"), cache, crops, tmp_path, threads=1)
+        quantize(onnx_artifact(tmp_path / "other.onnx"), crops, QuantizeConfig(), tmp_path, cache)

@@ -47,7 +47,7 @@ def test_it_needs_no_torch_and_replaces_only_its_own_files(here):
     shutil.copy(here / "out/calibration.cache", here / "tensorrt.cache")
     here.run("pareflow", *COMMAND, "out", "--cache", "tensorrt.cache")
     assert not (here / "out/calibration.cache.json").exists()
-    assert Quantization.load(here / "out").onnxruntime.integer_kernels == 6
+    assert Quantization.load(here / "out").graphs["onnxruntime"].integer_kernels == 6
 
     here.append("out/calibration.cache", "(Unnamed Layer* 1) [Shuffle]_output: 3c008912\n")
     here.run("pareflow", *COMMAND, "out", "--cache", "out/calibration.cache")

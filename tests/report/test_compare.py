@@ -2,9 +2,9 @@ import pytest
 from reports import model, results
 from typer.testing import CliRunner
 
-from pareflow.backends.absences import Absence
 from pareflow.cli import app
 from pareflow.errors import PareflowError
+from pareflow.models.artifact import Artifact
 from pareflow.report.tables import write_results_csv
 
 
@@ -15,7 +15,7 @@ def compare(*arguments):
 
 def test_each_host_keeps_its_own_speed_ups(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    absent = [Absence("light", "tensorrt", "fp16", "skipped", "no GPU")]
+    absent = [Artifact("light", "tensorrt", "fp16", status="skipped", reason="no GPU")]
     engine = model("light:fp16", 0.25, runtime="tensorrt", noise=0, transfers=0.75)
     for host, ms, others in (("desk", 30, []), ("[b]rack", 7, [engine])):
         (folder := tmp_path / host / "reports").mkdir(parents=True)

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from reports import model, results
 
-from pareflow.measure.statistics import change_of
 from pareflow.report.comparison import read_results
-from pareflow.report.decision import Limits
+from pareflow.report.config import ReportConfig
 from pareflow.report.page import write_page
 from pareflow.report.summary import write_summary
 from pareflow.report.tables import write_metrics, write_results_csv
 from pareflow.report.verdict import verdict_of
+from pareflow.tasks.intervals import change_of
 
 DENSE = model("dense", 10)
 
@@ -61,7 +61,10 @@ def test_a_model_past_the_limit_is_seldom_shipped_however_many_try(tmp_path):
 @pytest.mark.parametrize(("least", "winner"), [(95, "light"), (99, "dense")])
 def test_without_labels_agreement_decides(tmp_path, least, winner):
     shown = results(
-        tmp_path, [DENSE, model("light", 5, 40)], labelled=False, limits=Limits(1, least)
+        tmp_path,
+        [DENSE, model("light", 5, 40)],
+        labelled=False,
+        limits=ReportConfig(min_agreement=least),
     )
     assert shown.decision.row.timing.name == winner
     assert "Without labels" in said(shown)
@@ -82,21 +85,26 @@ def test_it_says_when_nothing_wins_or_the_evidence_is_thin(tmp_path, others, exp
 
 
 def test_against_an_original_at_chance_agreement_decides(tmp_path):
-    shown = results(tmp_path, [DENSE, model("tiny", 1, 2000)])
-    wrong = (np.array(shown.evaluation.labels)[:, None] + 1) % 3
-    shown.rows[0].original[:] = shown.rows[0].ranking[:] = wrong
+    def always_wrong(row, ranking, original):
+        if row == 0:
+            original[:] = ranking[:] = (np.arange(2000)[:, None] + 1) % 3
+
+    shown = results(tmp_path, [DENSE, model("tiny", 1, 2000)], edit=always_wrong)
     assert shown.decision.winner is None
     assert "The original's top-1 is only 0.0%" in said(shown)
 
 
 def test_a_model_that_gives_nan_never_wins(tmp_path):
-    shown = results(tmp_path, [DENSE, model("half", 1)])
-    shown.rows[1].ranking[-1] = -1
+    def one_nan(row, ranking, original):
+        ranking[-1] = -1 if row else ranking[-1]
+
+    assert results(tmp_path, [DENSE, model("half", 1)]).decision.winner
+    shown = results(tmp_path, [DENSE, model("half", 1)], edit=one_nan)
     assert shown.decision.winner is None
 
 
 def test_a_limit_of_zero_cannot_be_shown(tmp_path):
-    shown = results(tmp_path, [DENSE, model("same", 5)], limits=Limits(0, 95))
+    shown = results(tmp_path, [DENSE, model("same", 5)], limits=ReportConfig(max_accuracy_loss=0))
     assert "no number of them would show" in said(shown)
 
 

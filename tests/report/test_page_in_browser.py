@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 from reports import model, results
 
-from pareflow.backends.absences import Absence
+from pareflow.models.artifact import Artifact
 from pareflow.report.page import write_page
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -22,7 +22,9 @@ def browser():
 @pytest.fixture
 def page(browser, tmp_path):
     models = [model("dense", 10), model("x" * 64, 9.5, 900), model("light:int8", 100 / 21, 3, 2)]
-    absent = Absence("dense", "tensorrt", "fp16", "failed", "<script>alert(1)</script>" + "/x" * 99)
+    absent = Artifact(
+        "dense", "tensorrt", "fp16", status="failed", reason="<script>alert(1)</script>" + "/x" * 99
+    )
     (file := tmp_path / "reports/index.html").parent.mkdir()
     write_page(results(tmp_path, models, absences=[absent]), file, tmp_path)
     page, events = browser.new_page(), []

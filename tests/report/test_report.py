@@ -10,33 +10,29 @@ from reports import TINY, model, results
 
 from pareflow.images.crops import Crops
 from pareflow.measure.host import describe_host
-from pareflow.measure.latency import Timing, Timings
-from pareflow.measure.quality import rank_classes
+from pareflow.measure.scoring import predict
+from pareflow.measure.timings import Timing, Timings
 from pareflow.prune.record import Epoch, LayerChange, PruningRecord
 from pareflow.quantize.record import GraphRecord, LayerRecord, Quantization
 from pareflow.report.page import write_page
-from pareflow.report.rows import Row
 from pareflow.report.tables import write_metrics, write_results_csv
+from pareflow.tasks.classification import Classification
 
 
 def plain(folder, names, **others):
     return results(folder, [model(name, 1, noise=0.5) for name in names], count=4, **others)
 
 
-def scored(ranking, original, labels):
-    return Row(None, None, None, ranking, original, labels, None, 0)
-
-
 def test_scores_count_the_right_photographs():
     original = np.array([[0, 1, 2, 3, 4], [1, 0, 2, 3, 4], [5, 4, 3, 2, 1], [0, 1, 2, 3, 4]])
     variant = np.array([[0, 1, 2, 3, 4], [0, 2, 3, 4, 1], [5, 4, 3, 2, 1], [1, 0, 2, 3, 5]])
     labels = [0, 1, 0, 5]
-    row = scored(variant, original, labels)
-    top1, top5 = row.top1, row.top5
+    row = Classification().quality(variant, original, labels)
+    top1, top5 = row.scores.values()
     assert (top1.value.value, top1.change.value) == (25, -25)
     assert (top5.value.value, top5.change.value) == (75, 25)
     assert (row.agreement.value, row.tally) == (50, (4, 2, 0, 1))
-    assert scored(variant, original, None).top1 is None
+    assert Classification().quality(variant, original, None).score is None
 
 
 def test_nan_scores_are_never_right_and_never_agree(tmp_path):
@@ -45,9 +41,11 @@ def test_nan_scores_are_never_right_and_never_agree(tmp_path):
             return [np.full((len(inputs[0]), 6), np.nan)]
 
     (tmp_path / "crops.bgr").write_bytes(bytes(6))
-    ranking = rank_classes(Broken(), Crops(tmp_path, "", TINY, ["a", "b"], [0, 0], 2, [], 0))
-    row = scored(ranking, ranking, [0, 0])
-    assert row.top5.value.value == row.agreement.value == 0
+    ranking = predict(
+        Broken(), Crops(tmp_path, "", TINY, ["a", "b"], [0, 0], 2, [], 0), Classification()
+    )
+    row = Classification().quality(ranking, ranking, [0, 0])
+    assert row.scores["top-5"].value.value == row.agreement.value == 0
 
 
 @pytest.mark.parametrize("variants", [1, 3, 4, 7, 20])
@@ -117,7 +115,9 @@ def test_the_page_says_when_int8_is_no_gain_and_why(tmp_path, int8_ms, flags, ta
     shown = replace(
         plain(tmp_path, ["dense"]),
         timings=Timings(host, "dense", 0, timings),
-        quantizations={"dense": Quantization(1, 24, graph, graph, 0, [], {}, "")},
+        quantizations={
+            "dense": Quantization(1, 24, {"onnxruntime": graph, "tensorrt": graph}, {}, "", 0)
+        },
     )
     write_page(shown, tmp_path / "index.html", tmp_path)
     page = " ".join((tmp_path / "index.html").read_text().split())
@@ -133,7 +133,9 @@ def test_every_photograph_is_scored_in_a_batch_of_the_size_asked_for(tmp_path):
             return [inputs[0].reshape(4, 3)]
 
     (tmp_path / "crops.bgr").write_bytes(bytes([0, 0, 255] * 4 + [255, 0, 0]))
-    ranking = rank_classes(Echo(), Crops(tmp_path, "", TINY, [""] * 5, None, 5, [], 0), 4)
+    ranking = predict(
+        Echo(), Crops(tmp_path, "", TINY, [""] * 5, None, 5, [], 0), Classification(), 4
+    )
     assert ranking[:, 0].tolist() == [0, 0, 0, 0, 2]
 
 
@@ -144,7 +146,7 @@ def test_scoring_holds_five_classes_a_photograph_and_not_all(tmp_path):
 
     (tmp_path / "crops.bgr").write_bytes(bytes(3 * 500))
     tracemalloc.start()
-    rank_classes(Wide(), Crops(tmp_path, "", TINY, [""] * 500, None, 500, [], 0))
+    predict(Wide(), Crops(tmp_path, "", TINY, [""] * 500, None, 500, [], 0), Classification())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 500 * 21_000 * 8 / 8

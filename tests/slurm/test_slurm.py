@@ -13,7 +13,7 @@ import pytest
 from tiny_workspace import build_workspace
 from workspaces import built
 
-from pareflow.measure.host import usable_cores
+from pareflow.machine import usable_cores
 
 # The executor plugin drops SLURM_CONF, so it has to be here.
 CONFIG = Path("/etc/slurm/slurm.conf")
@@ -102,7 +102,7 @@ def test_host_bound_steps_get_the_node_its_gpu_and_its_fingerprint(cluster, tmp_
     submitted = jobs()
     alone = {name for name, job in submitted.items() if "OverSubscribe=NO" in job}
     measuring = {"reference", "accuracy@dense", "accuracy@half", "latency", "training"}
-    assert alone == {*measuring, "engine@dense", "accuracy_engine@dense"}
+    assert alone == {*measuring, "engine@dense"}
     assert all("ReqNodeList=worker" in submitted[name] for name in alone)
     assert {name for name, job in submitted.items() if "gpu:1" in job} == {*alone, "prune@half"}
 

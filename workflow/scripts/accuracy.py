@@ -1,20 +1,19 @@
-"""Record what one variant predicts in each runtime."""
+"""Record what one variant predicts, in each runtime and precision that this host has."""
 
-from pareflow.backends.catalogue import float_versions
+from pareflow.backends.registry import runnable
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
-from pareflow.measure.quality import record_predictions
+from pareflow.measure.scoring import score_artifacts
+from pareflow.models.card import Description
+from pareflow.tasks import TASKS
 
 
 def accuracy(step: Step) -> None:
-    params, folders = step.params.measure, (step.input("prune"), step.input("export"))
-    record_predictions(
-        float_versions(step.variant, *folders, params.runtimes, params.device),
-        Crops.load(step.input("data") / "evaluation"),
-        step.output,
-        threads=step.threads,
-        device=params.device,
-    )
+    params, task = step.params.measure, TASKS[Description.load(step.input("model")).card.task]
+    models = step.artifacts("prune", "export", "quantize", "engine", "paddle")
+    models = runnable(models, params.runtimes, params.device)
+    photographs = Crops.load(step.photographs("evaluation"))
+    score_artifacts(models, photographs, task, params.device).save(step.output)
 
 
 run_step(accuracy)

@@ -2,23 +2,20 @@
 
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
-from pareflow.models.card import ONNX
+from pareflow.machine import allowed_threads
 from pareflow.quantize.cache import CACHE
-from pareflow.quantize.calibration import Ranging, calibrate
+from pareflow.quantize.calibration import calibrate
+from pareflow.quantize.config import CalibrationConfig
 from pareflow.quantize.float_model import FloatModel
-from pareflow.quantize.photographs import divide
 
 
 def write_cache(step: Step) -> None:
-    params = step.params.quantize
-    fitting, _ = divide(Crops.load(step.input("data") / "calibration"))
-    cache = calibrate(
-        FloatModel.load(step.input("export") / ONNX),
-        fitting,
-        Ranging(params.method, params.percentile, params.tensorrt_version),
-        step.threads,
+    model, config = (
+        FloatModel.load(step.artifact("export").file),
+        CalibrationConfig.of(step.params.quantize),
     )
-    cache.write(step.output / CACHE)
+    photographs = Crops.load(step.photographs("calibration"))
+    calibrate(model, photographs.fit, config, allowed_threads()).write(step.output / CACHE)
 
 
 run_step(write_cache)

@@ -1,18 +1,16 @@
 """Draw the calibration and evaluation photographs, and crop them for the model."""
 
 from pareflow.flow.step import Step, run_step
-from pareflow.images.classes import ClassIndex, read_class_list
-from pareflow.images.imagenette import Archive
+from pareflow.images.imagenette import IMAGENETTE
 from pareflow.images.sets import Pool, find_source, write_sets
-from pareflow.models.card import Card
+from pareflow.models.card import Description
+from pareflow.tasks import TASKS
 
 
 def data(step: Step) -> None:
-    params, card = step.params.data, Card.of_checkpoint(step.input("model"))
+    params, card = step.params.data, Description.load(step.input("model")).card
     files = params.user_files()
-    archive = Archive(**dict(params.imagenette or {}))
-    listed = files.get("classes", params.classes)
-    names = read_class_list(listed, card.outputs) if listed else card.class_names
+    archive, listed = params.imagenette or IMAGENETTE, files.get("classes", params.classes)
     calibration = find_source(
         files.get("calibration", params.calibration), "calibration", step.digest, archive
     )
@@ -24,7 +22,7 @@ def data(step: Step) -> None:
         Pool(params.calibration, calibration, params.calibration_images, params.copies),
         Pool(params.evaluation, evaluation, params.evaluation_images, params.copies),
         card.preprocessing,
-        ClassIndex(names, card.outputs),
+        TASKS[card.task].labeller(card.outputs, card.class_names, listed),
         params.seed,
     )
 

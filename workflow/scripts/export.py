@@ -3,20 +3,20 @@
 import shutil
 
 from pareflow.flow.step import Step, run_step
+from pareflow.models.artifact import Artifact, checkpoint_artifact
 from pareflow.models.card import DESCRIPTION, ONNX
 
 
-def export(step: Step) -> None:
-    checkpoint = step.input("prune")
+def export(step: Step) -> list[Artifact]:
+    checkpoint, file = step.input("prune"), step.output / ONNX
     if step.digest(checkpoint / DESCRIPTION) == step.digest(step.input("model") / DESCRIPTION):
-        shutil.copyfile(step.input("original") / ONNX, step.output / ONNX)
-        return
+        shutil.copyfile(step.input("original") / ONNX, file)
+    else:  # imported only now, so that a copy does not wait for torch
+        from pareflow.models.checkpoint import load_checkpoint
+        from pareflow.models.export import export_onnx
 
-    # Only now, so that a copy does not wait for torch.
-    from pareflow.models.checkpoint import load_checkpoint
-    from pareflow.models.export import export_onnx
-
-    export_onnx(load_checkpoint(checkpoint), step.output / ONNX)
+        export_onnx(load_checkpoint(checkpoint), file)
+    return [checkpoint_artifact(checkpoint, step.variant).derived("onnxruntime", "fp32", file)]
 
 
 run_step(export)

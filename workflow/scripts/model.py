@@ -1,10 +1,11 @@
 """Load the pretrained model and store it as a checkpoint."""
 
 from pareflow.flow.step import Step, run_step
+from pareflow.models.artifact import Artifact, checkpoint_artifact
 from pareflow.models.files import framework_of
 
 
-def model(step: Step) -> None:
+def model(step: Step) -> list[Artifact]:
     params = step.params.model
     changes, files = params.preprocessing.model_dump(exclude_none=True), params.user_files()
     if framework_of(params.source):
@@ -16,6 +17,7 @@ def model(step: Step) -> None:
         from pareflow.models.loading import load_model
 
         save_checkpoint(load_model(params.source, files.get("weights"), changes), step.output)
+    return [checkpoint_artifact(step.output)]
 
 
 run_step(model)

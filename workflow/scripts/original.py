@@ -3,18 +3,20 @@
 import shutil
 
 from pareflow.flow.step import Step, run_step
+from pareflow.models.artifact import Artifact, checkpoint_artifact
 from pareflow.models.card import ONNX, why_no_module
 
 
-def original(step: Step) -> None:
-    if why_no_module(checkpoint := step.input("model")):
-        shutil.copyfile(checkpoint / ONNX, step.output / ONNX)
-        return
+def original(step: Step) -> list[Artifact]:
+    checkpoint, file = step.input("model"), step.output / ONNX
+    if why_no_module(checkpoint):
+        shutil.copyfile(checkpoint / ONNX, file)
+    else:
+        from pareflow.models.checkpoint import load_checkpoint
+        from pareflow.models.export import export_onnx
 
-    from pareflow.models.checkpoint import load_checkpoint
-    from pareflow.models.export import export_onnx
-
-    export_onnx(load_checkpoint(checkpoint), step.output / ONNX)
+        export_onnx(load_checkpoint(checkpoint), file)
+    return [checkpoint_artifact(checkpoint).derived("onnxruntime", "fp32", file)]
 
 
 run_step(original)

@@ -1,21 +1,18 @@
 """Convert one variant for PaddlePaddle, and quantize it with PaddleSlim."""
 
-from pareflow.backends.paddle.config import Options
-from pareflow.backends.paddle.folders import quantize_variant
+from pareflow.backends.paddle.config import PaddleConfig
+from pareflow.backends.paddle.quantizer import build_paddle
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
-from pareflow.models.card import ONNX
+from pareflow.models.artifact import Artifact
 
 
-def paddle(step: Step) -> None:
-    quantize_variant(
-        step.variant,
-        step.input("export") / ONNX,
-        Crops.load(step.input("data") / "calibration"),
-        Options.of(step.params.paddle),
-        step.output,
-        step.threads,
+def paddle(step: Step) -> list[Artifact]:
+    photographs, config = (
+        Crops.load(step.photographs("calibration")),
+        PaddleConfig.of(step.params.paddle),
     )
+    return build_paddle(step.artifact("export"), photographs, config, step.output)
 
 
 run_step(paddle)

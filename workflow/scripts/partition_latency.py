@@ -1,7 +1,6 @@
 """Time each part of one plan's splits, beside its whole model."""
 
 from pareflow.flow.step import Step, run_step
-from pareflow.measure.latency import TIMINGS
 from pareflow.models.card import ONNX
 from pareflow.partition.timing import time_parts
 
@@ -17,7 +16,7 @@ def partition_latency(step: Step) -> None:
             seconds=params.latency.seconds / 2,
         )
         (step.output / variant).mkdir()
-        timings.save(step.output / variant / TIMINGS)
+        timings.save(step.output / variant)
 
 
 run_step(partition_latency)

@@ -1,22 +1,20 @@
 """Record what the unpruned model predicts. Every variant is compared with its first answers."""
 
-from pareflow.backends.catalogue import float_versions
+from pareflow.backends.registry import runnable
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
-from pareflow.measure.quality import record_predictions
-from pareflow.prune.config import ORIGINAL
+from pareflow.measure.scoring import score_artifacts
+from pareflow.models.card import Description
+from pareflow.tasks import TASKS
 
 
 def reference(step: Step) -> None:
-    params, folders = step.params.measure, (step.input("model"), step.input("original"))
-    runtimes = dict.fromkeys(["torch", *params.runtimes])
-    record_predictions(
-        float_versions(ORIGINAL, *folders, runtimes, params.device),
-        Crops.load(step.input("data") / "evaluation"),
-        step.output,
-        threads=step.threads,
-        device=params.device,
+    params, task = step.params.measure, TASKS[Description.load(step.input("model")).card.task]
+    models = runnable(
+        step.artifacts("model", "original"), ["torch", *params.runtimes], params.device
     )
+    photographs = Crops.load(step.photographs("evaluation"))
+    score_artifacts(models, photographs, task, params.device).save(step.output)
 
 
 run_step(reference)

@@ -16,7 +16,6 @@ def training(step: Step) -> None:
     import torch
 
     from pareflow.measure.training.benchmark import benchmark_training
-    from pareflow.measure.training.results import Protocol
     from pareflow.models.checkpoint import load_checkpoint
     from pareflow.models.int8_checkpoint import save_int8_checkpoint
 
@@ -24,10 +23,7 @@ def training(step: Step) -> None:
     baseline = baseline_of(step.params.prune.variants)
     folders = {baseline: step.input("model"), **step.inputs("prune")}
     models = {name: load_checkpoint(folder) for name, folder in folders.items()}
-    protocol = Protocol(**params.model_dump(exclude={"threads", "device"}))
-    results = benchmark_training(
-        models, baseline, protocol, threads=params.threads, device=params.device
-    )
+    results = benchmark_training(models, baseline, params)
     results.save(step.output)
     if params.quantize:
         for name, model in models.items():

@@ -1,48 +1,27 @@
-"""A folder with one model, its preprocessing and its class names, as `reports/recommended/` is."""
+"""Running a recommended folder's model on photographs."""
 
 import os
-import shutil
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pareflow.backends.catalogue import Version
-from pareflow.backends.runner import Device, Runner
+from pareflow.backends.registry import find_backend
+from pareflow.backends.runner import Closing
 from pareflow.errors import PareflowError
-from pareflow.formats import Format
 from pareflow.images.loading import read_photograph
-from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import preprocess
-from pareflow.measure.host import usable_cores
-
-_INDEX, _PREPROCESSING, _CLASSES = "recommended.json", "preprocessing.json", "classes.txt"
-_FORMAT, _PREPROCESSING_FORMAT = Format("recommended", 1), Format("preprocessing", 1)
-
-
-def pack(
-    version: Version, preprocessing: Preprocessing, classes: Sequence[str], folder: Path
-) -> None:
-    folder.mkdir()
-    for file in version.files:
-        shutil.copyfile(file, folder / file.name)
-    _FORMAT.write(folder / _INDEX, asdict(version) | {"file": packed_name(version)})
-    _PREPROCESSING_FORMAT.write(folder / _PREPROCESSING, asdict(preprocessing))
-    lines = "".join(f"{' '.join(name.split())}\n" for name in classes)
-    (folder / _CLASSES).write_text(lines, encoding="utf-8")
+from pareflow.machine import usable_cores
+from pareflow.models.recommended import unpack
+from pareflow.models.trust import trusting
+from pareflow.sections import Device
+from pareflow.tasks.classification import NO_ANSWER, Classification
 
 
-def packed_name(version: Version) -> str:
-    """A checkpoint is the folder itself."""
-    return "." if version.runtime == "torch" else version.file.name
-
-
-class Predictor:
-    """Runs such a folder's model, in the runtime that it was measured in.
+class Predictor(Closing):
+    """Runs the model in a folder such as `reports/recommended`, in the runtime that measured it.
 
     `trust` lets a PyTorch checkpoint run the function that it names as its source.
     """
@@ -55,26 +34,17 @@ class Predictor:
         device: Device = "auto",
         trust: bool = False,
     ) -> None:
-        folder = Path(folder)
-        with _FORMAT.reading(folder / _INDEX) as index:
-            version = Version(file=folder / index.pop("file"), **index)
-        with _PREPROCESSING_FORMAT.reading(folder / _PREPROCESSING) as values:
-            self.preprocessing = Preprocessing().updated(values)
-        self.classes = (folder / _CLASSES).read_text(encoding="utf-8-sig").splitlines()
-        threads = threads or usable_cores()
-        opening = partial(version.open, threads=threads, device=device, trust=trust)
-        if version.runtime == "torch":
-            from pareflow.backends.torch.isolated import IsolatedTorchRunner
-
-            self._runner: Runner = IsolatedTorchRunner(opening)
-        else:
-            self._runner = opening()
+        model, self.preprocessing, self.classes = unpack(Path(folder))
+        with trusting(trust):
+            backend = find_backend(model.runtime)
+            self._runner = backend.serve(model, threads=threads or usable_cores(), device=device)
 
     def classify(self, photograph: str | os.PathLike[str]) -> str:
         """The likeliest class's name."""
-        if np.isnan(scores := self.scores([photograph])).any():
+        ((best, *_),) = Classification().decode([self.scores([photograph])]).tolist()
+        if best == NO_ANSWER:
             raise PareflowError(f"The model gives NaN for {photograph}.")
-        return self.classes[int(scores.argmax())]
+        return str(self.classes[best])
 
     def scores(self, photographs: Iterable[str | os.PathLike[str]]) -> NDArray[Any]:
         """Photographs × classes, from one batch."""
@@ -85,9 +55,3 @@ class Predictor:
 
     def close(self) -> None:
         self._runner.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

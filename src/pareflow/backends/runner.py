@@ -1,14 +1,14 @@
 """The interface that accuracy and latency are measured through."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from functools import partial
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
-Arrays = Sequence[NDArray[Any]]
-Device = Literal["auto", "cpu", "cuda"]
+from pareflow.graph.feed import Arrays
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,22 @@ class SelfTimed:
         return self.call()
 
 
-class Runner(ABC):
-    """A model loaded in one runtime, at that runtime's best. Use it in a `with` block."""
+class Closing(ABC):
+    """Use it in a `with` block."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release its memory and threads."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Runner(Closing):
+    """A model loaded in one runtime, at that runtime's best."""
 
     runtime: str
     precision = "fp32"
@@ -33,16 +47,6 @@ class Runner(ABC):
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
         """The outputs, in arrays that no later call overwrites."""
 
-    @abstractmethod
     def prepare(self, inputs: Arrays) -> Callable[[], object]:
         """The call to time: inputs already on the device, and it returns when the work is done."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Release the model's memory and threads."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        return partial(self.run, inputs)

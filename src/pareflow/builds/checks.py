@@ -2,10 +2,9 @@
 
 import subprocess
 import sys
-from collections.abc import Callable
-from functools import partial
-from importlib import import_module, metadata
+from importlib import metadata
 
+from pareflow.backends.registry import find_backend
 from pareflow.errors import PareflowError, first_line
 
 
@@ -19,28 +18,6 @@ def check(module: str, *, gpu: bool) -> str:
     if result.returncode:
         raise PareflowError(said)
     return said
-
-
-def _torch(gpu: bool) -> str:
-    import torch
-
-    from pareflow.backends.torch.backend import torch_device
-
-    torch_device("cuda" if gpu else "cpu")
-    return f"{torch.__version__}, {_where(gpu)}"
-
-
-def _onnxruntime(gpu: bool) -> str:
-    import onnxruntime
-
-    from pareflow.backends.onnxruntime.backend import onnxruntime_device
-
-    onnxruntime_device("cuda" if gpu else "cpu")
-    return f"{onnxruntime.__version__}, {_where(gpu)}"
-
-
-def _where(gpu: bool) -> str:
-    return "and a kernel ran on the GPU" if gpu else "on the CPU"
 
 
 def _bindings(gpu: bool) -> str:
@@ -62,27 +39,17 @@ def _tensorrt(name: str, gpu: bool) -> str:
     return flavour.version
 
 
-def _openvino(gpu: bool) -> str:
-    # Its converter reports each import to Intel, and OpenVINO does without one that is missing.
-    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-    openvino = import_module("openvino")
-    devices = ", ".join(openvino.Core().available_devices) or "no device"
-    return f"{openvino.__version__.partition('-')[0]}, on {devices}"
-
-
-_CHECKS: dict[str, Callable[[bool], str]] = {
-    "torch": _torch,
-    "onnxruntime": _onnxruntime,
-    "cuda.bindings": _bindings,
-    "tensorrt": partial(_tensorrt, "tensorrt"),
-    "tensorrt_rtx": partial(_tensorrt, "tensorrt_rtx"),
-    "openvino": _openvino,
-}
+def _describe(module: str, gpu: bool) -> str:
+    if module == "cuda.bindings":
+        return _bindings(gpu)
+    if module.startswith("tensorrt"):  # of either flavour
+        return _tensorrt(module, gpu)
+    return find_backend(module).describe("cuda" if gpu else "cpu")
 
 
 def _main(module: str, device: str) -> int:
     try:
-        said, status = _CHECKS[module](device == "gpu"), 0
+        said, status = _describe(module, device == "gpu"), 0
     except PareflowError as error:
         said, status = f"{first_line(error)}.", 1
     except Exception as error:  # a broken library may raise anything

@@ -10,14 +10,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from pareflow.backends import BACKENDS, FLOAT_BACKENDS
+from pareflow.backends.registry import find_backend
 from pareflow.backends.tensorrt.cuda.driver import cuda_version, find_gpu, list_gpus
-from pareflow.backends.tensorrt.flavour import choose_flavour
 from pareflow.backends.tensorrt.trtexec import Trtexec
 from pareflow.builds.checks import check
 from pareflow.errors import PareflowError, UnavailableError, first_line
 
 _TOOLKIT, _TRTEXEC = "/usr/local/cuda/bin", "/usr/src/tensorrt/bin"  # NVIDIA's usual places
-_OPTIONAL = ("OpenVINO", "trtexec", "PyCUDA", "CUDA toolkit")
+_OPTIONAL = ("trtexec", "PyCUDA", "CUDA toolkit")
 
 
 class Finding(NamedTuple):
@@ -26,14 +27,16 @@ class Finding(NamedTuple):
     detail: str  # what it is, or how to get it
 
 
+class _NotInstalledError(PareflowError):
+    """A runtime that pareflow can do without."""
+
+
 def examine() -> list[Finding]:
     checks: dict[str, Callable[[], str]] = {
         "Driver": _driver,
         "GPU": _gpus,
-        "PyTorch": partial(_runtime, "torch", "`prune` and `export` need the `torch` extra."),
-        "ONNX Runtime": partial(_runtime, "onnxruntime", "Run `pip install onnxruntime`."),
-        "OpenVINO": partial(_runtime, "openvino", "Nothing in pareflow needs it."),
-        "TensorRT": _tensorrt,
+        **{BACKENDS[name].title: partial(_runtime, name) for name in FLOAT_BACKENDS},
+        "TensorRT": lambda: find_backend("tensorrt").describe("cuda" if find_gpu(0) else "cpu"),
         "trtexec": _trtexec,
         "PyCUDA": _pycuda,
         "CUDA toolkit": _toolkit,
@@ -44,7 +47,7 @@ def examine() -> list[Finding]:
         try:
             findings.append(Finding(part, "ok", describe()))
         except PareflowError as error:
-            optional = part in _OPTIONAL or (part == "PyTorch" and not find_spec("torch"))
+            optional = part in _OPTIONAL or isinstance(error, _NotInstalledError)
             findings.append(Finding(part, "optional" if optional else "missing", str(error)))
     return findings
 
@@ -69,10 +72,10 @@ def _gpus() -> str:
     return "; ".join(f"{i}: {gpu.name}, compute capability {gpu.capability}" for i, gpu in gpus)
 
 
-def _runtime(module: str, advice: str) -> str:
-    if not find_spec(module):
-        raise PareflowError(f"It is not installed. {advice}")
-    return check(module, gpu=find_gpu(0) is not None)
+def _runtime(name: str) -> str:
+    if not find_spec(name):
+        raise _NotInstalledError(f"It is not installed. The `{name}` extra has it.")
+    return check(name, gpu=find_gpu(0) is not None)
 
 
 def _toolkit() -> str:
@@ -82,13 +85,6 @@ def _toolkit() -> str:
         raise PareflowError(f"There is no nvcc on PATH; only installing PyCUDA needs it. {fix}")
     said = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
     return f"{match[1] if (match := re.search(r'release ([0-9.]+)', said)) else '?'}, at {nvcc}"
-
-
-def _tensorrt() -> str:
-    flavour = choose_flavour()
-    if gpu := find_gpu(0):
-        flavour.require_support(gpu, cuda_version())
-    return f"{flavour.name} {flavour.version}"
 
 
 def _pycuda() -> str:

@@ -10,10 +10,11 @@ from typing import Annotated
 import typer
 
 from pareflow.cli.engines import doctor, engine, install_gpu
-from pareflow.cli.graphs import quantize, split
 from pareflow.cli.models import export, prune
 from pareflow.cli.paddle import paddle
+from pareflow.cli.quantize import quantize
 from pareflow.cli.results import compare, time
+from pareflow.cli.split import split
 from pareflow.console import console
 
 logger = logging.getLogger(__name__)

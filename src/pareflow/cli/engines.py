@@ -6,14 +6,15 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from pareflow.cli.options import Shapes, parse_shapes
+from pareflow.backends.tensorrt.config import BuildConfig
+from pareflow.cli.options import Shapes, configured, parse_shapes
 from pareflow.errors import PareflowError
 from pareflow.locks import host_lock
 
-GpuIndex = Annotated[int, Option(min=0, help="The GPU's number.")]
 
-
+@configured("precisions", "shapes", batch_sizes="--batch", use_sparsity="--sparsity")
 def engine(
+    config: BuildConfig,
     model: Annotated[Path, Argument(exists=True, dir_okay=False, help="An ONNX file.")],
     output: Annotated[
         Path, Option("--output", "-o", help="A folder, which gets one per host; or NAME.engine.")
@@ -28,38 +29,20 @@ def engine(
     cache: Annotated[
         Path | None, Option(exists=True, dir_okay=False, help="The model's calibration cache.")
     ] = None,
-    batch: Annotated[
-        list[int] | None, Option(help="Choose kernels for it; may be repeated. By default 1 and 8.")
-    ] = None,
     shape: Shapes = None,
-    sparsity: Annotated[bool, Option("--sparsity", help="Allow 2:4 sparse kernels.")] = False,
-    workspace_mib: Annotated[
-        int | None, Option(min=1, help="The most scratch memory. By default, all the GPU's.")
-    ] = None,
-    trtexec: Annotated[Path | None, Option(help="Build through this program.")] = None,
-    device: GpuIndex = 0,
-    optimization_level: Annotated[
-        int | None,
-        Option(min=0, max=5, help="Lower builds sooner, and tries fewer kernels. By default 3."),
-    ] = None,
 ) -> None:
     """Build TensorRT engines for this host, and check them against ONNX Runtime."""
-    from pareflow.backends.tensorrt.config import MIB, Settings
-    from pareflow.backends.tensorrt.folders import engines_into
+    from pareflow.backends.tensorrt.build import engines_into
 
-    workspace = workspace_mib and workspace_mib * MIB
-    settings = Settings(
-        batch, parse_shapes(shape), sparsity, workspace, trtexec, device, optimization_level
-    )
     with host_lock(exclusive=True):  # a build times kernels
-        engines_into(output, model, dtype, cache, settings)
+        engines_into(output, model, dtype, cache, config.updated(shapes=parse_shapes(shape)))
 
 
 def doctor(
     self_test: Annotated[
         bool, Option("--self-test", help="Also build small engines and run them.")
     ] = False,
-    device: GpuIndex = 0,
+    device: Annotated[int, Option(min=0, help="The GPU's number.")] = 0,
 ) -> None:
     """Say which runtimes work here, on which device, and how to get the rest."""
     from pareflow.builds.doctor import examine

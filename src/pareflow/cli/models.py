@@ -1,15 +1,23 @@
 """`prune` and `export`: the verbs that start from a model's source."""
 
+import hashlib
+import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from pareflow.cli.options import Output, Overrides, parse_overrides
+from pareflow.cli.options import Images, MaxImages, Output, Overrides, configured, parse_overrides
+from pareflow.delivery import delivering
 from pareflow.errors import PareflowError
+from pareflow.formats import sha256_of
 from pareflow.locks import host_lock
+from pareflow.models.card import DESCRIPTION, ONNX, TENSORS
 from pareflow.models.files import framework_of, names_code
+from pareflow.models.trust import trusting
+from pareflow.prune.config import PruneConfig
+from pareflow.prune.record import PruningRecord
 
 if TYPE_CHECKING:
     from pareflow.models.classifier import Classifier
@@ -22,62 +30,69 @@ Trust = Annotated[
 ]
 
 
+@configured()
 def prune(
+    config: PruneConfig,
     source: Annotated[str, Argument(help=f"{_SOURCES}.")],
     output: Output,
-    ratio: Annotated[float | None, Option(help="The share of channels to remove.")] = None,
-    macs: Annotated[float | None, Option(help="The share of the work to keep.")] = None,
-    speedup: Annotated[float | None, Option(help="In ONNX Runtime, on this host.")] = None,
-    batch: Annotated[int | None, Option(help="What --speedup is measured at; 1.")] = None,
-    threads: Annotated[int | None, Option(help="The same; every physical core.")] = None,
-    images: Annotated[
-        Path | None, Option(exists=True, file_okay=False, help="Photographs; no labels needed.")
-    ] = None,
-    max_images: Annotated[int, Option(min=2, help="The most photographs to draw.")] = 1024,
-    repair: Annotated[Literal["refit", "none"], Option(help="`none` is plain L1.")] = "refit",
-    finetune: Annotated[str | None, Option(help="Train afterwards: '{epochs: 20}'.")] = None,
-    min_channels: Annotated[int, Option(min=1, help="No layer gets narrower than this.")] = 2,
-    seed: int = 0,
+    images: Images = None,
+    max_images: MaxImages = 1024,
     weights: Weights = None,
     preprocessing: Overrides = None,
     classes: Annotated[
         str | None, Option(help="For --finetune: a file of class names in output order.")
     ] = None,
     trust: Trust = False,
-    factor: Annotated[bool, Option(help="Let a budget factor layers; a GPU gains nothing.")] = True,
 ) -> None:
     """Shrink a model by a ratio or to a budget. Writes model.onnx and the checkpoint."""
-    from pareflow.flow.settings import parse_section
-    from pareflow.models.card import TENSORS
-    from pareflow.prune.config import FinetuneParams, VariantParams
-
     if framework_of(source):
         raise PareflowError(
             f"Pruning needs a PyTorch module, and {source} is a file. Give {_SOURCES}."
         )
-    replaced = output.resolve(), (output / TENSORS).resolve()
-    if Path(weights or source).resolve() in replaced:
+    if Path(weights or source).resolve() in (output.resolve(), (output / TENSORS).resolve()):
         raise PareflowError(
             f"The result would replace the model in {output}. Choose another folder."
         )
-    tuning = parse_section(FinetuneParams, finetune) if finetune else None
-    given = {"ratio": ratio, "macs": macs, "speedup": speedup, "batch": batch, "threads": threads}
-    goal = {key: value for key, value in given.items() if value is not None}
-    params = parse_section(
-        VariantParams, goal | {"factor": factor, "repair": repair, "seed": seed, "finetune": tuning}
-    )
-    if not images and not params.unchanged and (repair == "refit" or tuning):
+    if not images and not config.unchanged and (config.repair == "refit" or config.finetune):
         raise PareflowError(
             "Give a folder of photographs with --images. Only --repair none needs none."
         )
 
-    from pareflow.prune.standalone import prune_into
-    from pareflow.prune.variant import Variant
+    from pareflow.images.sets import draw_from_folder
+    from pareflow.models.artifact import checkpoint_artifact
+    from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
+    from pareflow.models.export import export_onnx
+    from pareflow.models.metadata import is_our_model
+    from pareflow.prune import variant
+    from pareflow.tasks import TASKS
 
-    with host_lock(exclusive=params.is_timed()):
-        model = _load(source, weights, preprocessing, trust)
-        variant = Variant.of(params.model_dump(), min_channels)
-        prune_into(output, model, variant, images, max_images, classes)
+    names, attempts = (
+        [TENSORS, DESCRIPTION, PruningRecord.FILE, ONNX],
+        output / ".pareflow-attempts",
+    )
+    with host_lock(exclusive=config.is_timed()), delivering(output, names, is_our_model) as draft:
+        model, photographs = _load(source, weights, preprocessing, trust), None
+        save_checkpoint(model, original := draft / "inputs")
+        if images:
+            card = model.card
+            labeller = TASKS[card.task].labeller(card.outputs, card.class_names, classes)
+            photographs = draw_from_folder(
+                images,
+                original / "calibration",
+                card.preprocessing,
+                max_images,
+                labeller,
+                config.seed,
+            )
+        # An interrupted run resumes only with the very same inputs.
+        inputs = config, [sha256_of(file) for file in sorted(original.rglob("*.*"))]
+        state = attempts / hashlib.sha256(repr(inputs).encode()).hexdigest()
+        with trusting(model.card.source):
+            variant.prune(checkpoint_artifact(original), photographs, config, draft, state)
+            pruned = load_checkpoint(draft)
+        variant.log_outcome(model, pruned, photographs)
+        export_onnx(pruned, draft / ONNX)
+    shutil.rmtree(attempts, ignore_errors=True)
 
 
 def export(
@@ -88,10 +103,10 @@ def export(
     trust: Trust = False,
 ) -> None:
     """Write model.onnx, checked against the model's own framework."""
-    from pareflow.delivery import delivering, write_onnx
-    from pareflow.models.card import ONNX
+    from pareflow.graph.files import write_onnx
+    from pareflow.models.metadata import is_our_model
 
-    with host_lock(exclusive=False), delivering(output, [ONNX]) as draft:
+    with host_lock(exclusive=False), delivering(output, [ONNX], is_our_model) as draft:
         if framework_of(source):
             from pareflow.models.imported import import_model
 

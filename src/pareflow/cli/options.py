@@ -1,12 +1,17 @@
-"""Arguments that several verbs share."""
+"""Arguments that several verbs share, and a verb's options from its config."""
 
+import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
+from pydantic.fields import FieldInfo
 from typer import Option
 
 from pareflow.errors import PareflowError
+from pareflow.images.config import PreprocessingConfig
+from pareflow.sections import Section, section_in
 
 Output = Annotated[Path, Option("--output", "-o", file_okay=False, help="The folder to write to.")]
 Overrides = Annotated[
@@ -17,11 +22,62 @@ Shapes = Annotated[
 ]
 
 
-def parse_overrides(preprocessing: str | None) -> dict[str, Any]:
-    from pareflow.flow.settings import parse_section
-    from pareflow.params.inputs import PreprocessingParams
+Images = Annotated[
+    Path | None, Option(exists=True, file_okay=False, help="Photographs; no labels needed.")
+]
+MaxImages = Annotated[int, Option(min=2, help="The most photographs to draw.")]
+Verb = Callable[..., None]
 
-    return parse_section(PreprocessingParams, preprocessing or {}).model_dump(exclude_none=True)
+
+def configured(*leave: str, **flags: str) -> Callable[[Verb], Verb]:
+    """Turns a verb's `config` argument into an option for each of its keys, less those to `leave`.
+
+    `flags` names an option otherwise than its key.
+    """
+
+    def decorate(verb: Verb) -> Verb:
+        parameters = dict(inspect.signature(verb).parameters)
+        section: type[Section] = parameters.pop("config").annotation
+        fields = {name: each for name, each in section.model_fields.items() if name not in leave}
+
+        def run(**given: Any) -> None:
+            values = {name: given.pop(name) for name in fields}
+            chosen = {
+                name: inner.parse(value) if (inner := section_in(fields[name])) else value
+                for name, value in values.items()
+                if value not in (fields[name].default, [])
+            }
+            verb(config=section.parse(chosen), **given)
+
+        added = [_option(name, field, flags.get(name)) for name, field in fields.items()]
+        run.__signature__ = inspect.Signature([*parameters.values(), *added])  # type: ignore[attr-defined]
+        run.__name__, run.__doc__ = verb.__name__, verb.__doc__
+        return run
+
+    return decorate
+
+
+def _option(name: str, field: FieldInfo, flag: str | None) -> inspect.Parameter:
+    kind = str | None if section_in(field) else _unconstrained(field.annotation)
+    option = Option(*[flag] if flag else [], help=f"{field.description}.")
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=field.default,
+        annotation=Annotated[kind, option],
+    )
+
+
+def _unconstrained(kind: Any) -> Any:
+    """The type that Typer is to read. The config then checks its limits, and its choices."""
+    origin, inner = get_origin(kind), get_args(kind)
+    if origin is list:
+        return list[str if get_origin(inner[0]) is Literal else _unconstrained(inner[0])]  # type: ignore[misc]
+    return kind if origin in (None, Literal) else _unconstrained(inner[0])
+
+
+def parse_overrides(preprocessing: str | None) -> dict[str, Any]:
+    return PreprocessingConfig.parse(preprocessing or {}).model_dump(exclude_none=True)
 
 
 def parse_shapes(texts: list[str] | None) -> dict[str, list[int]]:

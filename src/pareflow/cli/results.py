@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from pareflow.cli.options import Shapes, parse_shapes
+from pareflow.delivery import delivering
 from pareflow.locks import host_lock
 
 
@@ -14,6 +15,9 @@ def time(
     models: Annotated[
         list[Path], Argument(exists=True, dir_okay=False, help="The first is the baseline.")
     ],
+    runtime: Annotated[
+        list[str] | None, Option(help="May be repeated. By default onnxruntime.")
+    ] = None,
     batch: Annotated[
         list[int] | None, Option(min=1, help="May be repeated. By default the model's own, or 1.")
     ] = None,
@@ -26,19 +30,19 @@ def time(
         Option("--output", "-o", file_okay=False, help="A folder for the samples and the host."),
     ] = None,
 ) -> None:
-    """Time ONNX models side by side in ONNX Runtime."""
+    """Time ONNX models side by side, in each precision that a runtime has here."""
     import rich
 
-    from pareflow.delivery import delivering
     from pareflow.measure.files import time_onnx_files
-    from pareflow.measure.latency import TIMINGS, is_timings
+    from pareflow.measure.timings import Timings
     from pareflow.report.terminal import timings_table
 
     shapes = parse_shapes(shape)
-    delivery = delivering(output, [TIMINGS], is_timings) if output else nullcontext()
+    delivery = delivering(output, [Timings.FILE], Timings.accounts_for) if output else nullcontext()
     with host_lock(exclusive=True), delivery as draft:
         timings = time_onnx_files(
             models,
+            runtimes=runtime or ["onnxruntime"],
             batch_sizes=batch or [],
             shapes=shapes,
             threads=threads,
@@ -47,7 +51,7 @@ def time(
         )
         rich.print(timings_table(timings))
         if draft:
-            timings.save(draft / TIMINGS)
+            timings.save(draft)
 
 
 def compare(

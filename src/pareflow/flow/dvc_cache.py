@@ -100,7 +100,7 @@ def _unrecorded(stages: Iterable[Stage], repo: Repo) -> list[Path]:
     outs = {stage.addressing: stage.outs for stage in repo.index.stages}
     missing = []
     for stage in stages:
-        if stage.cached and (receipt := Receipt.read(stage.output)):
+        if stage.cached and (receipt := Receipt.find(stage.output)):
             listed = {"/".join(key): h.value for key, _, h in outs[stage.name][0].get_obj() or ()}
             if listed.get(RECEIPT) != _md5(stage.output / RECEIPT):
                 listed.pop(RECEIPT, None)

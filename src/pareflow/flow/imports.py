@@ -20,7 +20,7 @@ from pareflow.flow.digests import read_memo, write_whole
 
 # These decide when a step runs or how it is shown, never what it writes.
 _BOOKKEEPING = (
-    *("pareflow.flow.cluster", "pareflow.flow.outputs", "pareflow.flow.probe"),
+    *("pareflow.explanations", "pareflow.flow", "pareflow.params", "pareflow.progress"),
     *("dvc", "joblib", "platformdirs", "pooch", "pydantic", "pydantic_core", "rich", "ruamel"),
 )
 # Hosts differ in these, and a portable step must not rerun for that. The host's fingerprint has
@@ -34,12 +34,12 @@ class Imports:
     libraries: dict[str, str] = field(default_factory=dict)  # versions, by top-level module
 
 
-def imports_of(script: Path | None, user_modules: Collection[str] = ()) -> Imports:
+def imports_of(script: Path | None, modules: Collection[str] = ()) -> Imports:
     """Follow every import, inside functions too, through pareflow and the user's own code.
 
     An installed library is not entered: its version stands for it.
     """
-    found, pending, seen = Imports(), list(user_modules), set()
+    found, pending, seen = Imports(), list(modules), set()
     if script:
         found.files[script.name] = script
         pending += _imported_names(script, package="")
@@ -48,7 +48,7 @@ def imports_of(script: Path | None, user_modules: Collection[str] = ()) -> Impor
         top = name.partition(".")[0]
         if name in seen or top in sys.stdlib_module_names or _is_bookkeeping(name):
             continue
-        if top in _OPTIONAL and name not in user_modules:
+        if top in _OPTIONAL and name not in modules:
             continue
         seen.add(name)
         if name != top:
@@ -64,6 +64,16 @@ def imports_of(script: Path | None, user_modules: Collection[str] = ()) -> Impor
                 data = [*file.parent.glob("*.jinja"), *file.parent.glob("*.txt")]
                 found.files |= {f"{name}/{each.name}": each for each in data}
     return found
+
+
+@cache
+def meaning_of(config: Path) -> str:
+    """A hash of a config's code without its descriptions, which only the docs and help show."""
+    tree = ast.parse(config.read_bytes(), config)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call):
+            node.keywords = [each for each in node.keywords if each.arg != "description"]
+    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()
 
 
 def _is_bookkeeping(name: str) -> bool:

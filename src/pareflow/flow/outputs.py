@@ -56,7 +56,7 @@ def require_no_strays(folders: Iterable[Path]) -> None:
 
 def remove_output(folder: Path, digests: Digests) -> None:
     """Delete the files that a step wrote, and no others. Those changed since are set aside."""
-    receipt, strays = Receipt.read(folder), _strays_in(folder)
+    receipt, strays = Receipt.find(folder), _strays_in(folder)
     for name in receipt.damaged_files(folder, digests) if receipt else ():
         if (folder / name).is_file():
             set_aside(folder / name)
@@ -78,7 +78,7 @@ def set_aside(file: Path) -> None:
 def _strays_in(folder: Path) -> list[Path]:
     files = [file for file in _files_in(folder) if file != folder / RECEIPT]
     files = [file for file in files if not _DVC_DRAFT.fullmatch(file.name)]
-    if receipt := Receipt.read(folder):
+    if receipt := Receipt.find(folder):
         return [f for f in files if f.relative_to(folder).as_posix() not in receipt.outputs]
     if not files:
         return []

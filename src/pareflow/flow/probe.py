@@ -2,31 +2,38 @@
 
 `artifacts/probe/host.json` describes this machine, and `platform.json` only its kind.
 `artifacts/probe/<step>.json` holds hashes of the code that the step would import, library versions,
-and hashes of the user's files that its parameters name or the model's function opens. Where its
-parameters make it choose by measured time, it holds the host as well.
+the backends that it uses, and hashes of the user's files that its parameters name or the model's
+function opens. Where its parameters make it choose by measured time, it holds the host as well.
 """
 
+import json
+import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.flow.digests import Digests, combined, write_whole
-from pareflow.flow.imports import imports_of
+from pareflow.flow.digests import Digests, combined, read_memo, write_whole
+from pareflow.flow.imports import imports_of, meaning_of
 from pareflow.flow.opened import files_opened_by
 from pareflow.flow.outputs import require_inputs_elsewhere, require_no_strays
 from pareflow.flow.pipeline import ARTIFACTS, PROBE, SCRIPTS, Pipeline, Stage
-from pareflow.formats import Format
 from pareflow.images.folders import find_photographs
 from pareflow.measure.host import Host, describe_host
 from pareflow.models.files import names_code
-from pareflow.sections import real_workspace
+from pareflow.params import Params
+from pareflow.params.usage import backends_of
+from pareflow.sections import Section, real_workspace
 
 FINDINGS = ARTIFACTS / PROBE
-_FORMAT = Format("probe", 1)
 _ABSENT = "no.variants"  # a name that no variant can have
+_BACKEND = re.compile(r"pareflow\.backends\.\w+\.(backend|int8)")
+_CONFIG = re.compile(r"pareflow\..+\.config")
 _BUILDS_THE_MODEL = "pareflow.models.sources"
+# The modules that import a backend by its name, and the part of it that each takes.
+_FINDERS = {"pareflow.backends.registry": "backend", "pareflow.quantize.scheme": "int8"}
 
 
 def make_user_modules_importable() -> None:
@@ -70,6 +77,15 @@ def write_findings(findings: Mapping[Path, str], pipeline: Pipeline) -> None:
         marker.unlink(missing_ok=True)
     for file, text in findings.items():
         write_whole(file, text)
+    make_unbuilt_folders(pipeline)
+
+
+def make_unbuilt_folders(pipeline: Pipeline) -> None:
+    """DVC wants each dep to exist, even a step's folder for a variant that it does not list."""
+    stages = pipeline.stages.values()
+    for dep in {dep for stage in stages for dep in stage.deps if dep.parent.parent == ARTIFACTS}:
+        if dep.parent != FINDINGS and not any(stage.feeds(dep) for stage in stages):
+            dep.mkdir(parents=True, exist_ok=True)
 
 
 def _step_folders(pipeline: Pipeline) -> set[Path]:
@@ -95,12 +111,14 @@ def require_current_findings(stage: Stage, pipeline: Pipeline, digests: Digests)
 
 def require_watched_imports(stage: Stage) -> None:
     """Refuse code in the workspace that was imported in a way that the probe cannot follow."""
-    watched = _FORMAT.read(_own_finding(stage))["code"]
+    watched = read_memo(_own_finding(stage))["code"]
     for name, module in list(sys.modules.items()):
         file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
         ours = name.partition(".")[0] in ("pareflow", "__main__", "__mp_main__")
         local = file.is_relative_to(Path.cwd()) or (not file.is_absolute() and file.is_file())
         installed = "site-packages" in file.parts or file.is_relative_to(sys.base_prefix)
+        if _BACKEND.fullmatch(name) and name not in watched:
+            raise PareflowError(f"{stage.name} uses {name}, which its parameters do not name.")
         if local and not (ours or installed or name in watched):
             raise PareflowError(
                 f"Edits to {file} would go unnoticed. Import it with a plain `import` statement, "
@@ -123,27 +141,49 @@ def _finding(
 ) -> str:
     """`host` is called only if it matters, since trying a GPU's libraries takes a while."""
     if file.stem == "host":
-        return _FORMAT.dumps(asdict(host()))
+        return _dumps(asdict(host()))
     if file.stem == "platform":
-        return _FORMAT.dumps({"system": host().system, "avx": "avx" in host().flags})
+        return _dumps({"system": host().system, "avx": "avx" in host().flags})
 
     script = SCRIPTS / f"{stage.step}.py"
     if not script.is_file():
         raise PareflowError(f"Stage {stage.name} needs the script {script}.")
     sections = pipeline.settings.sections(stage.params)
-    imports, opened = imports_of(script), []
+    params, opened = pipeline.settings.params, []
+    imports = imports_of(script, modules := _configs_of(stage, params))
+    backends = []
+    if parts := [part for finder, part in _FINDERS.items() if finder in imports.files]:
+        backends = backends_of(stage.step, stage.variant, params)
+        modules += [f"pareflow.backends.{name}.{part}" for name in backends for part in parts]
+        imports = imports_of(script, modules)
     if _BUILDS_THE_MODEL in imports.files:
-        imports = imports_of(script, pipeline.settings.params.model.user_modules())
+        imports = imports_of(script, modules + params.model.user_modules())
         opened = _opened_by_the_model(pipeline, digests)
-    return _FORMAT.dumps(
+    return _dumps(
         {
-            "code": {name: digests(path) for name, path in sorted(imports.files.items())},
+            "code": {
+                name: meaning_of(path) if _CONFIG.fullmatch(name) else digests(path)
+                for name, path in sorted(imports.files.items())
+            },
+            "backends": backends,
             "libraries": dict(sorted(imports.libraries.items())),
             "files": {k: _content(p, digests) for s in sections for k, p in s.user_files().items()},
             "opened": [digests(path) for path in opened],
             "host": asdict(host()) if any(s.is_timed() for s in sections) else None,
         }
     )
+
+
+def _configs_of(stage: Stage, params: Params) -> list[str]:
+    """The modules with the defaults of its parameters."""
+    sections = {type(getattr(params, key.partition(".")[0])) for key in stage.params}
+    return [
+        kind.__module__ for each in sections for kind in each.mro() if issubclass(kind, Section)
+    ]
+
+
+def _dumps(content: Mapping[str, Any]) -> str:
+    return json.dumps(content, indent=1) + "\n"
 
 
 def _opened_by_the_model(pipeline: Pipeline, digests: Digests) -> list[Path]:

@@ -1,16 +1,15 @@
 """`step.json`: what a folder was built from and what it holds. Freshness is judged by it alone."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pareflow.errors import PareflowError, some_of
+from pareflow.errors import some_of
 from pareflow.flow.digests import Digests
 from pareflow.flow.pipeline import Pipeline, Stage
-from pareflow.formats import Format
+from pareflow.formats import Stored
 
 RECEIPT = "step.json"
-_FORMAT = Format("receipt", 1)
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class Receipt(Stored, format="receipt", file=RECEIPT):
     """Holds no time or duration, so that the same work gives the same bytes."""
 
     stage: str
@@ -44,18 +43,6 @@ class Receipt:
     outputs: dict[str, str]
     status: str  # `ok` or `skipped`
     reason: str
-
-    def write(self, folder: Path) -> None:
-        _FORMAT.write(folder / RECEIPT, asdict(self))
-
-    @classmethod
-    def read(cls, folder: Path) -> Self | None:
-        """None where there is no whole receipt."""
-        try:
-            content = _FORMAT.read(folder / RECEIPT)
-            return cls(recipe=Recipe(**content.pop("recipe")), **content)
-        except (PareflowError, KeyError, TypeError):
-            return None
 
     def damaged_files(self, folder: Path, digests: Digests) -> list[str]:
         return [
@@ -67,18 +54,18 @@ class Receipt:
 
 def is_damaged(folder: Path, digests: Digests) -> bool:
     """Whether the folder has a receipt and does not match it."""
-    receipt = Receipt.read(folder)
+    receipt = Receipt.find(folder)
     return bool(receipt.damaged_files(folder, digests)) if receipt else (folder / RECEIPT).exists()
 
 
 def why_skipped(folder: Path) -> str | None:
-    receipt = Receipt.read(folder)
+    receipt = Receipt.find(folder)
     return (receipt.reason or "skipped") if receipt and receipt.status == "skipped" else None
 
 
 def why_stale(stage: Stage, pipeline: Pipeline, digests: Digests) -> str | None:
     """Why the stage must run, given its inputs as they are on disk. None if it need not."""
-    receipt = Receipt.read(stage.output)
+    receipt = Receipt.find(stage.output)
     if receipt is None:
         return "not built yet"
     if damaged := receipt.damaged_files(stage.output, digests):

@@ -26,9 +26,10 @@ from pareflow.flow.probe import (
 from pareflow.flow.receipts import Receipt, Recipe, why_skipped, why_stale
 from pareflow.flow.settings import child
 from pareflow.locks import host_lock, lock
-from pareflow.measure.host import usable_cores
+from pareflow.models.artifact import ORIGINAL, Artifact, artifacts_in, save_artifacts
 from pareflow.models.trust import trusting
 from pareflow.params import Params
+from pareflow.params.usage import backends_of, models_of
 
 logger = logging.getLogger(__name__)
 
@@ -44,14 +45,32 @@ class Step:
     output: Path  # an empty folder, moved into place if the step succeeds
     state: Path  # for what must outlive a failed attempt at the same inputs; not yet created
     digest: Callable[[Path], str]
-    _upstream: list[Stage]
-    _deps: tuple[Path, ...]
+    _stage: Stage
+    _pipeline: Pipeline
 
     @property
-    def threads(self) -> int:
-        """Snakemake's allowance for this step, as far as the host has the cores."""
-        allowance = os.environ.get("OMP_NUM_THREADS", "")
-        return min(int(allowance), usable_cores()) if allowance.isdecimal() else usable_cores()
+    def backends(self) -> list[str]:
+        """Those that the parameters give this stage. An edit to any other does not rerun it."""
+        return backends_of(self._stage.step, self.variant, self._pipeline.settings.params)
+
+    def artifacts(self, *steps: str) -> list[Artifact]:
+        """The models that earlier steps made, or could not make, for this stage."""
+        folders = (folder for step in steps for folder in self._folders(step).values())
+        return [artifact for folder in folders for artifact in artifacts_in(folder)]
+
+    def artifact(self, step: str) -> Artifact:
+        """The one model of an earlier step. If it is absent, this step is skipped."""
+        (model,) = self.artifacts(step)
+        if not model.exists:
+            raise Skip(model.reason)
+        return model
+
+    def photographs(self, role: str) -> Path:
+        """So that what makes or chooses a model cannot reach those that evaluate it."""
+        folder = self.input("data") / role
+        if not any(map(folder.is_relative_to, self._stage.deps)):
+            raise PareflowError(f"The script reads {folder}. Add that to its deps in dvc.yaml.")
+        return folder
 
     def inputs(self, step: str) -> dict[str, Path]:
         """The folders of an earlier step that this stage depends on, by variant, if not skipped."""
@@ -69,15 +88,20 @@ class Step:
         return folder
 
     def _folders(self, step: str) -> dict[str, Path]:
-        folders = {stage.variant: stage.output for stage in self._upstream if stage.step == step}
-        if not folders and ARTIFACTS / step not in self._deps:  # a step may have no variants
+        upstream = self._pipeline.upstream(self._stage)
+        folders = {stage.variant: stage.output for stage in upstream if stage.step == step}
+        # A step may have no variants, or not this one.
+        if not folders and not any(d.is_relative_to(ARTIFACTS / step) for d in self._stage.deps):
             raise PareflowError(
                 f"The script reads from `{step}`. Add that to its deps in dvc.yaml."
             )
         return folders
 
 
-def run_step(work: Callable[[Step], None]) -> None:
+Work = Callable[[Step], list[Artifact] | None]  # a step that makes models returns them
+
+
+def run_step(work: Work) -> None:
     """Run `work` as the stage named by the script, and by its argument if it has one."""
     name = stage_name()
     with console(name):
@@ -98,7 +122,7 @@ def run_step(work: Callable[[Step], None]) -> None:
             require_no_strays(other.output for other in pipeline.stages.values())
 
 
-def _bring_up_to_date(stage: Stage, pipeline: Pipeline, work: Callable[[Step], None]) -> None:
+def _bring_up_to_date(stage: Stage, pipeline: Pipeline, work: Work) -> None:
     digests = Digests()
     require_current_findings(stage, pipeline, digests)
     _require_whole_inputs(stage, pipeline, digests)
@@ -109,9 +133,7 @@ def _bring_up_to_date(stage: Stage, pipeline: Pipeline, work: Callable[[Step], N
         _build(stage, pipeline, work, digests)
 
 
-def _build(
-    stage: Stage, pipeline: Pipeline, work: Callable[[Step], None], digests: Digests
-) -> None:
+def _build(stage: Stage, pipeline: Pipeline, work: Work, digests: Digests) -> None:
     recipe = Recipe.current(stage, pipeline, digests)
     draft = STATE / "drafts" / stage.name
     shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
@@ -122,15 +144,22 @@ def _build(
     started, status, reason = time.monotonic(), "ok", ""
     try:
         try:
-            upstream = pipeline.upstream(stage)
-            work(Step(stage.variant, params, draft, state, digests, upstream, stage.deps))
+            made = work(Step(stage.variant, params, draft, state, digests, stage, pipeline))
         except UnavailableError as skip:
             status, reason = "skipped", str(skip)
             _stand_in_for_files(stage, pipeline, draft, reason)
+            made = [
+                Artifact(stage.variant or ORIGINAL, *kind, status="skipped", reason=reason)
+                for kind in models_of(stage.step, stage.variant, pipeline.settings.params)
+            ]
+        if made:
+            save_artifacts(made, draft)
+        for model in (each for each in made or () if each.status == "failed"):
+            logger.warning("%s failed: %s", model.precision, model.reason)
         _require_same_recipe(stage, recipe, digests)
         require_current_findings(stage, pipeline, digests)
         require_watched_imports(stage)
-        Receipt(stage.name, recipe, digests.of_folder(draft), status, reason).write(draft)
+        Receipt(stage.name, recipe, digests.of_folder(draft), status, reason).save(draft)
         _replace(stage.output, draft, digests)
         shutil.rmtree(states, ignore_errors=True)
     finally:
@@ -150,7 +179,7 @@ def _stand_in_for_files(stage: Stage, pipeline: Pipeline, draft: Path, reason: s
 
 def _require_whole_inputs(stage: Stage, pipeline: Pipeline, digests: Digests) -> None:
     for other in pipeline.upstream(stage):
-        receipt = Receipt.read(other.output)
+        receipt = Receipt.find(other.output)
         if receipt is None or receipt.damaged_files(other.output, digests):
             raise PareflowError(
                 f"{other.output} is missing or damaged. Rebuild it with `snakemake --cores 4` or "

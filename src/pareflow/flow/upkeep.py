@@ -10,7 +10,7 @@ from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_cache import close_the_record, evict_damaged_copies
 from pareflow.flow.outputs import remove_output
 from pareflow.flow.pipeline import ARTIFACTS, PROBE, VERIFY, Pipeline
-from pareflow.flow.probe import probe, write_findings
+from pareflow.flow.probe import make_unbuilt_folders, probe, write_findings
 from pareflow.flow.receipts import RECEIPT, Receipt, is_damaged
 from pareflow.flow.terminal import show_summary
 
@@ -30,11 +30,12 @@ def clear_away(pipeline: Pipeline, digests: Digests) -> None:
     """Before a run. DVC would hash a removed variant's folder into later stages' deps."""
     outputs = {stage.output for stage in pipeline.stages.values()}
     for folder in {path.parent for path in ARTIFACTS.glob(f"*/*/{RECEIPT}")} - outputs:
-        receipt, name = Receipt.read(folder), f"{folder.parent.name}@{folder.name}"
+        receipt, name = Receipt.find(folder), f"{folder.parent.name}@{folder.name}"
         if receipt and receipt.stage == name and not folder.is_symlink():  # not the user's copy
             logger.info("removing %s, which is no longer in the graph", folder)
             remove_output(folder, digests)
     _remove_damaged(pipeline, digests)
+    make_unbuilt_folders(pipeline)
 
 
 def run_verify() -> None:

@@ -1,4 +1,4 @@
-"""Comparing two values of any ONNX type, so that NaN is never equal to a number."""
+"""How far two values of any ONNX type are apart. NaN is never near a number."""
 
 import math
 from collections.abc import Iterator
@@ -9,24 +9,31 @@ from numpy.typing import NDArray
 
 
 class Difference(NamedTuple):
-    identical: bool
-    largest: float  # infinite if they differ in shape, type or text, or in where NaN or infinity is
-    relative: float  # as a share of the largest expected value
-    above_atol: int
-    values: int
-    nans: int  # in the same places in both
+    """The three sizes are infinite where shapes, kinds or text differ, or where NaN is."""
+
+    identical: bool = True  # bit for bit
+    largest: float = 0.0
+    relative: float = 0.0  # that, as a share of the largest expected value
+    rms: float = 0.0  # a share by root mean square; of whole numbers, the share that differ
+    above_atol: int = 0
+    values: int = 0
+    nans: int = 0  # in the same places in both
 
 
-def difference(expected: Any, actual: Any, atol: float) -> Difference:
+_UNLIKE = Difference(False, math.inf, math.inf, math.inf)
+
+
+def difference(expected: Any, actual: Any, atol: float = 0) -> Difference:
+    """Of lists of arrays, each size is that of the array that is worst off."""
     ours, theirs = list(arrays_in(expected)), list(arrays_in(actual))
-    forms = [[(a.shape, a.dtype) for a in arrays] for arrays in (ours, theirs)]
+    forms = [[(a.shape, a.dtype.kind) for a in arrays] for arrays in (ours, theirs)]
     if type(expected) is not type(actual) or forms[0] != forms[1]:
-        return Difference(False, math.inf, math.inf, 0, 0, 0)
-    gaps = [_gap(*pair, atol) for pair in zip(ours, theirs, strict=True)]
-    identical, largest, relative, *counts = zip(
-        Difference(True, 0.0, 0.0, 0, 0, 0), *gaps, strict=True
-    )
-    return Difference(all(identical), max(largest), max(relative), *map(sum, counts))
+        return _UNLIKE
+    each = [
+        _of_arrays(a.reshape(-1), b.reshape(-1), atol) for a, b in zip(ours, theirs, strict=True)
+    ]
+    identical, *columns = zip(Difference(), *each, strict=True)
+    return Difference(all(identical), *map(max, columns[:3]), *map(sum, columns[3:]))
 
 
 def arrays_in(value: Any) -> Iterator[NDArray[Any]]:
@@ -48,29 +55,26 @@ def bytes_in(value: Any) -> int:
     )
 
 
-def _gap(expected: NDArray[Any], actual: NDArray[Any], atol: float) -> Difference:
-    expected, actual = expected.reshape(-1), actual.reshape(-1)
+def _of_arrays(expected: NDArray[Any], actual: NDArray[Any], atol: float) -> Difference:
     if expected.dtype.kind in "OUS":
         count = int((expected != actual).sum())
-        return Difference(
-            not count,
-            math.inf if count else 0.0,
-            math.inf if count else 0.0,
-            count,
-            expected.size,
-            0,
-        )
-    wide, other = (
-        x.astype(np.result_type(float, x.dtype.kind == "c" and 1j)) for x in (expected, actual)
-    )
+        return (_UNLIKE if count else Difference())._replace(above_atol=count, values=expected.size)
+    wide, other = (x.astype(complex if x.dtype.kind == "c" else float) for x in (expected, actual))
     both_nan = np.isnan(wide) & np.isnan(other)
-    identical = expected[~both_nan].tobytes() == actual[~both_nan].tobytes()
     with np.errstate(invalid="ignore"):
         distances = np.where(both_nan | (wide == other), 0, np.abs(wide - other))
     distances[np.isnan(distances)] = math.inf
-    largest, scale = float(distances.max(initial=0)), np.abs(wide[np.isfinite(wide)]).max(initial=0)
-    relative = 0 if largest <= atol else largest / scale if scale else math.inf
-    above = int((distances > atol).sum())
+    largest, sizes = float(distances.max(initial=0)), np.abs(wide[np.isfinite(wide)])
+    if expected.dtype.kind in "iub":
+        rms = int(np.count_nonzero(distances)) / (expected.size or 1)
+    else:
+        rms = float(np.linalg.norm(distances) / (np.linalg.norm(sizes) or 1))
     return Difference(
-        identical, largest, float(relative), above, expected.size, int(both_nan.sum())
+        identical=expected[~both_nan].tobytes() == actual[~both_nan].tobytes(),
+        largest=largest,
+        relative=0 if largest <= atol else largest / float(sizes.max(initial=1e-12)),
+        rms=rms,
+        above_atol=int((distances > atol).sum()),
+        values=expected.size,
+        nans=int(both_nan.sum()),
     )

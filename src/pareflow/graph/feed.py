@@ -1,6 +1,6 @@
 """Giving photographs to a model in the layout, type and batch size that it declares."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
@@ -9,12 +9,15 @@ import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
+from onnx import ModelProto
 
 from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError, some_of
-from pareflow.graph.sessions import failure_reason
+from pareflow.graph.nodes import dimensions_of, rebuilt, true_inputs
+from pareflow.graph.sessions import failure_reason, open_session
 
 Array = NDArray[Any]
+Arrays = Sequence[Array]
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,11 @@ class Feed:
 
     @classmethod
     def of(cls, model: onnx.ModelProto) -> Self:
-        if len(inputs := model.graph.input) != 1:
+        if len(inputs := true_inputs(model.graph)) != 1:
             names = some_of([value.name for value in inputs])
             raise PareflowError(f"The model takes {names}. It must take one input: photographs.")
         declared = inputs[0].type.tensor_type
-        dimensions = [d.dim_value if d.dim_value > 0 else None for d in declared.shape.dim]
+        dimensions = dimensions_of(inputs[0])
         if len(dimensions) not in (0, 4) or not declared.elem_type:
             raise PareflowError(
                 f"Input '{inputs[0].name}' has {len(dimensions)} dimensions. A batch of "
@@ -99,3 +102,18 @@ class Feed:
             f"Input '{self.name}' has the shape {[d or 'free' for d in self.dimensions]}, and the "
             f"preprocessing gives {list(image.shape)}. Set its `crop` and `channels`."
         )
+
+
+def tensors_of(
+    model: ModelProto,
+    names: Sequence[str],
+    images: Iterable[Array],
+    threads: int,
+    *,
+    simulated: bool = False,
+    trimmed: bool = False,
+) -> Iterator[list[Any]]:
+    """These tensors of the model, for each of its batches of `images`."""
+    exposed = rebuilt(model, model.graph.node, outputs=names)
+    session = open_session(exposed, threads, simulated=simulated)
+    return Feed.of(model).run(session, images, trimmed=trimmed)

@@ -1,13 +1,30 @@
-"""Counting the multiply-accumulates of an ONNX graph, by running it."""
+"""Counting the multiply-accumulates of an ONNX graph."""
 
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
-from pareflow.graph.feed import Feed
-from pareflow.graph.nodes import WEIGHTED, macs_of, rebuilt
-from pareflow.graph.sessions import open_session
+from pareflow.graph.feed import Feed, tensors_of
+from pareflow.graph.nodes import attribute
+
+# By operator, the input that holds its filters or its right-hand matrix.
+_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1}
+_PRODUCTS = {"Gemm": 1, "MatMul": 1, "MatMulInteger": 1, "QLinearMatMul": 3}
+WEIGHTED = _CONVOLUTIONS | _PRODUCTS
+
+
+def macs_of(node: NodeProto, shapes: Mapping[str, Sequence[int]]) -> int:
+    """The multiply-accumulates of a convolution or a matrix product, and 0 for other nodes."""
+    if node.op_type not in WEIGHTED or node.domain not in ("", "ai.onnx"):
+        return 0
+    operands = node.input[0], node.input[WEIGHTED[node.op_type]], node.output[0]
+    left, right, output = (shapes[name] for name in operands)
+    if node.op_type in _PRODUCTS:
+        return (left[0] if attribute(node, "transA", 0) else left[-1]) * math.prod(output)
+    return math.prod(right[1:]) * math.prod(left if node.op_type == "ConvTranspose" else output)
 
 
 def macs_by_node(model: ModelProto, image: NDArray[Any]) -> dict[str, int]:
@@ -16,7 +33,7 @@ def macs_by_node(model: ModelProto, image: NDArray[Any]) -> dict[str, int]:
         return {}
     shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
     names = sorted({name for n in nodes for name in (*n.input[:2], n.output[0])} - shapes.keys())
-    feed = Feed.of(model)
-    (tensors,) = feed.run(open_session(rebuilt(model, model.graph.node, outputs=names), 1), [image])
+    (tensors,) = tensors_of(model, names, [image], threads=1)
     shapes |= {name: tensor.shape for name, tensor in zip(names, tensors, strict=True)}
-    return {node.name or node.output[0]: macs_of(node, shapes) // feed.batch for node in nodes}
+    batch = Feed.of(model).batch
+    return {node.name or node.output[0]: macs_of(node, shapes) // batch for node in nodes}

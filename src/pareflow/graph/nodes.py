@@ -1,51 +1,13 @@
-"""Reading and rebuilding ONNX graphs: what a node depends on, and the work that it does."""
+"""What the nodes of an ONNX graph read and hold, and rebuilding it with other nodes."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import onnx
-from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from pareflow.errors import PareflowError, first_line
-
-# By operator, the input that holds its filters or its right-hand matrix.
-_CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1}
-_PRODUCTS = {"Gemm": 1, "MatMul": 1, "MatMulInteger": 1, "QLinearMatMul": 3}
-WEIGHTED = _CONVOLUTIONS | _PRODUCTS
 QDQ = ("QuantizeLinear", "DequantizeLinear")
-_MAX_BYTES = 2**31 - 1  # of a protobuf
-
-
-def read_onnx(file: Path) -> ModelProto:
-    """Without its external data."""
-    try:
-        model = onnx.load(file, format="protobuf", load_external_data=False)
-    except DecodeError as error:
-        raise PareflowError(f"{file} is not a whole ONNX model: {first_line(error)}.") from error
-    if not model.graph.node or not model.opset_import:
-        raise PareflowError(f"{file} is not a whole ONNX model.")
-    return model
-
-
-def read_whole_onnx(file: Path) -> ModelProto:
-    """With its external data, and without its weights among its inputs."""
-    model = read_onnx(file)
-    if sum(map(bytes_of, model.graph.initializer)) > _MAX_BYTES:
-        raise PareflowError(f"{file} has over 2 GB of weights, which is the limit here.")
-    try:
-        onnx.load_external_data_for_model(model, str(file.parent))
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise PareflowError(f"{file} is not a whole ONNX model: {first_line(error)}.") from error
-    # Old exporters list them there, which stops them from counting as constants.
-    inputs = true_inputs(model.graph)
-    del model.graph.input[:]
-    model.graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, 4)  # the first that allows this
-    return model
 
 
 def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
@@ -101,17 +63,6 @@ def bytes_of(tensor: TensorProto) -> int:
     return int(math.prod(tensor.dims)) * size
 
 
-def macs_of(node: NodeProto, shapes: Mapping[str, Sequence[int]]) -> int:
-    """The multiply-accumulates of a convolution or a matrix product, and 0 for other nodes."""
-    if node.op_type not in WEIGHTED or node.domain not in ("", "ai.onnx"):
-        return 0
-    operands = node.input[0], node.input[WEIGHTED[node.op_type]], node.output[0]
-    left, right, output = (shapes[name] for name in operands)
-    if node.op_type in _PRODUCTS:
-        return (left[0] if attribute(node, "transA", 0) else left[-1]) * math.prod(output)
-    return math.prod(right[1:]) * math.prod(left if node.op_type == "ConvTranspose" else output)
-
-
 def is_quantized(graph: GraphProto) -> bool:
     return any(re.search("(?i)quantize|QLinear|Integer", node.op_type) for node in graph.node)
 
@@ -153,3 +104,10 @@ def rebuilt(
     result.graph.node.extend(nodes)
     result.graph.initializer.extend(kept)
     return result
+
+
+def dimensions_of(value: ValueInfoProto) -> list[int | None]:
+    """None where one is free."""
+    return [
+        size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim
+    ]

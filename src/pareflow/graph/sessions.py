@@ -1,9 +1,12 @@
 """Opening and running ONNX Runtime sessions, with its errors put in the user's terms."""
 
+import json
 import re
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnxruntime
 from onnx import ModelProto
@@ -64,6 +67,39 @@ def run_session(
         return list(session.run(outputs, feeds))
     except Exception as error:
         raise PareflowError(f"ONNX Runtime cannot run {name}: {failure_reason(error)}.") from error
+
+
+@contextmanager
+def saving_optimised(options: onnxruntime.SessionOptions) -> Iterator[Path]:
+    """A file to which a session that is opened meanwhile writes the graph that it runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(file := Path(folder, "optimised.onnx"))
+        yield file
+
+
+@contextmanager
+def profiling(options: onnxruntime.SessionOptions) -> Iterator[None]:
+    """Open a session, run it and ask for its `kernel_times` within this."""
+    with tempfile.TemporaryDirectory() as folder:
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        yield
+
+
+class KernelTime(NamedTuple):
+    node: str
+    operator: str
+    microseconds: int
+
+
+def kernel_times(session: onnxruntime.InferenceSession) -> list[KernelTime]:
+    """Of each call of each node so far, in the order in which they ended."""
+    return [
+        KernelTime(
+            event["name"].removesuffix("_kernel_time"), event["args"]["op_name"], event["dur"]
+        )
+        for event in json.loads(Path(session.end_profiling()).read_bytes())
+        if event["name"].endswith("_kernel_time")
+    ]
 
 
 def failure_reason(error: Exception) -> str:

@@ -1,28 +1,25 @@
 """A drawn set of photographs, resized and cropped once, and read back a batch at a time."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pareflow.formats import Format
+from pareflow.formats import Stored
+from pareflow.images.dataset import Dataset, Image
 from pareflow.images.folders import class_folder_of
-from pareflow.images.holdout import Holdout, hold_out
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.images.transforms import Pixels, normalise
+from pareflow.images.transforms import Pixels, normalise, zoomed
 
 PIXELS = "crops.bgr"  # photographs × height × width × 3 bytes, with no header
-_INDEX = "index.json"
-_FORMAT = Format("crops", 1)
 
 
 @dataclass(frozen=True)
-class Crops:
+class Crops(Dataset, Stored, format="crops", file="index.json"):
     folder: Path
     source: str
     preprocessing: Preprocessing
@@ -39,28 +36,35 @@ class Crops:
     def __len__(self) -> int:
         return len(self.names)
 
-    @cached_property
-    def holdout(self) -> Holdout:
-        return hold_out([class_folder_of(name) for name in self.names], self.seed)
+    def __getitem__(self, number: int) -> Image:
+        return normalise(self.pixels(number), self.preprocessing)
 
-    def batches(self, size: int) -> Iterator[NDArray[np.float32]]:
-        """The model's inputs. Read and not mapped, so that memory stays flat."""
-        for start in range(0, len(self), size):
-            crops = map(self.pixels, range(start, min(start + size, len(self))))
-            yield np.stack([normalise(crop, self.preprocessing) for crop in crops])
+    def folders(self) -> list[str | None]:
+        return [class_folder_of(name) for name in self.names]
+
+    def views(self, numbers: Iterable[int], seed: int) -> NDArray[np.float32]:
+        """A batch of more inputs than there are photographs: view `n` shows `n % len(self)`.
+
+        The first round through them shows them as they are; later ones mirror them and zoom in.
+        """
+        inputs = []
+        for number in numbers:
+            round_, index = divmod(number, len(self))
+            crop = self.pixels(index)
+            if round_ >= 2:
+                crop = zoomed(crop, np.random.default_rng([seed, number]))
+            inputs.append(normalise(crop[:, ::-1] if round_ % 2 else crop, self.preprocessing))
+        return np.stack(inputs)
 
     def pixels(self, index: int) -> Pixels:
+        """Read and not mapped, so that memory stays flat."""
         shape = (*self.preprocessing.crop, 3)
         size = math.prod(shape)
         return np.fromfile(self.folder / PIXELS, np.uint8, size, offset=index * size).reshape(shape)
 
-    def write_index(self) -> None:
-        _FORMAT.write(
-            self.folder / _INDEX, {k: v for k, v in asdict(self).items() if k != "folder"}
-        )
+    def content(self) -> dict[str, Any]:
+        return {key: value for key, value in super().content().items() if key != "folder"}
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        index = _FORMAT.read(folder / _INDEX)
-        index["preprocessing"] = Preprocessing().updated(index["preprocessing"])
-        return cls(folder, **index)
+        return cls.read(folder / cls.FILE, folder=folder)

@@ -1,9 +1,9 @@
 """The order in which photographs are drawn, and who gets those that both sets hold."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Sequence
 
+from pareflow.images.holdout import turns
 from pareflow.images.loading import Photograph
 
 
@@ -16,13 +16,8 @@ def class_spread_order(photographs: Sequence[Photograph], seed: int) -> list[Pho
     def lot(name: str | None) -> bytes:
         return hashlib.sha256(f"{seed}/{name!a}".encode()).digest()
 
-    drawn: Counter[str | None] = Counter()
-    turn = {}
-    for photograph in sorted(photographs, key=lambda photograph: lot(photograph.name)):
-        folder = photograph.class_folder
-        turn[photograph] = (drawn[folder], lot(folder))
-        drawn[folder] += 1
-    return sorted(photographs, key=turn.__getitem__)
+    turn = turns(sorted(photographs, key=lambda p: lot(p.name)), lambda p: p.class_folder)
+    return sorted(photographs, key=lambda p: (turn[p], lot(p.class_folder)))
 
 
 def calibration_order(

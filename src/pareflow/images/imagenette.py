@@ -4,23 +4,21 @@ import logging
 import tarfile
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 import pooch
 
 from pareflow.errors import PareflowError, first_line
+from pareflow.images.config import Archive
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Archive:
-    """A tar file with `train/` and `val/` inside one folder, each with a folder per class."""
-
-    url: str = "https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-320.tgz"
-    checksum: str = "md5:3df6f0d01a2c9592104656642f5e78a3"  # the one that torchvision checks
+IMAGENETTE = Archive(
+    url="https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-320.tgz",
+    checksum="md5:3df6f0d01a2c9592104656642f5e78a3",  # the one that torchvision checks
+)
 
 
 def fetch_imagenette(archive: Archive) -> Path:

@@ -10,10 +10,11 @@ from typing import Literal
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.images.classes import AmbiguousOrderError, ClassIndex
+from pareflow.images.config import Archive
 from pareflow.images.copies import PerceptualHash, Seen
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.draw import calibration_order, class_spread_order
-from pareflow.images.imagenette import Archive, fetch_imagenette
+from pareflow.images.imagenette import fetch_imagenette
 from pareflow.images.loading import Photograph, UnreadableError, photographs_in
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sample import sample_photographs
@@ -69,7 +70,7 @@ def write_sets(
     order = class_spread_order(evaluation.photographs, seed)
     second, _ = _draw(folder / "evaluation", evaluation, order, labels, preprocessing, taken)
     second = replace(second, class_names=list(classes.names), seed=seed)
-    second.write_index()
+    second.save(second.folder)
     return first, second
 
 
@@ -104,7 +105,7 @@ def _calibration_set(
         ambiguity = str(error) if isinstance(error, AmbiguousOrderError) else ""
     crops, seen = _draw(folder, pool, order, labels, preprocessing, Seen(0))
     crops = replace(crops, seed=seed, ambiguity=ambiguity)
-    crops.write_index()
+    crops.save(crops.folder)
     return crops, seen
 
 

@@ -1,12 +1,40 @@
-"""Made-up pictures, for checking a model where there are no photographs."""
+"""Made-up inputs, for checking or timing a model where there are no photographs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import normalise
+
+_DISTINCT = 8  # items of a batch, which then repeats
+
+
+def made_up(
+    shape: Sequence[int],
+    dtype: DTypeLike = np.float32,
+    *,
+    seed: int = 0,
+    batched: bool = True,
+    preprocessing: Preprocessing | None = None,
+    span: tuple[float, float] = (-2, 2),
+) -> NDArray[Any]:
+    """An input within the range of real ones, as far as `preprocessing` or else `span` tells it."""
+    count, *sizes = shape if batched else (1, *shape)
+
+    def item(number: int) -> NDArray[Any]:
+        if preprocessing and tuple(sizes) == preprocessing.shape:
+            return _picture(preprocessing, number)
+        if np.dtype(dtype) == np.uint8:
+            return 255 * clouds(sizes, number)
+        if np.dtype(dtype).kind != "f":  # often indices or masks, for which 1 is safe
+            return np.ones(sizes)
+        return span[0] + (span[1] - span[0]) * clouds(sizes, number)
+
+    items = [item(seed * _DISTINCT + number) for number in range(min(count, _DISTINCT))]
+    return np.asarray(np.resize(items, shape), dtype, order="C")
 
 
 def clouds(shape: Sequence[int], seed: int) -> NDArray[np.float32]:
@@ -20,7 +48,7 @@ def clouds(shape: Sequence[int], seed: int) -> NDArray[np.float32]:
     return np.asarray(0.5 + values / (5 * np.sqrt(np.mean(values**2))), np.float32).clip(0, 1)
 
 
-def synthetic_input(preprocessing: Preprocessing, seed: int) -> NDArray[np.float32]:
+def _picture(preprocessing: Preprocessing, seed: int) -> NDArray[np.float32]:
     colours, light = (clouds((*preprocessing.crop, n), 2 * seed + n // 3) for n in (3, 1))
     tint = np.random.default_rng(seed).uniform(-0.25, 0.25, 3)  # so that answers differ
     picture = (0.3 * colours + 0.7 * light + tint).clip(0, 1)

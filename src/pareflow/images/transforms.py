@@ -56,6 +56,14 @@ def resized_shape(
     return resize * shape[0] // min(shape), resize * shape[1] // min(shape)
 
 
+def zoomed(crop: Pixels, random: np.random.Generator) -> Pixels:
+    height, width = crop.shape[:2]
+    rows, columns = (max(round(side * random.uniform(0.6, 1)), 1) for side in (height, width))
+    top, left = random.integers(height - rows + 1), random.integers(width - columns + 1)
+    window = crop[top : top + rows, left : left + columns]
+    return np.asarray(cv2.resize(window, (width, height), interpolation=cv2.INTER_CUBIC))
+
+
 def swap_channels(crop: Pixels, channels: str) -> NDArray[Any]:
     """From blue-green-red to the model's order."""
     if channels == "grey":

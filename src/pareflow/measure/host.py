@@ -4,7 +4,6 @@ import hashlib
 import os
 import platform
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,14 +13,11 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-import joblib
+from pareflow.backends import BACKENDS
+from pareflow.machine import usable_cores, visible_gpus
 
 # The features that decide which kernels run. Other flags come and go with the kernel's version.
 _VECTOR_FLAG = re.compile(r"s?sse|avx|amx|fma|f16c|asimd|sve|i8mm|bf16")
-_LIBRARIES = (
-    *("torch", "onnxruntime", "onnxruntime-gpu", "numpy"),
-    *("tensorrt", "tensorrt-cu12", "tensorrt-cu13", "tensorrt-rtx-cu12", "tensorrt-rtx-cu13"),
-)
 # A repair, such as another LD_LIBRARY_PATH, changes no version. It shows only in what loads.
 _GPU_CHECKS = {  # by name, the package and the code that loads it
     "driver": ("cuda", "from cuda.bindings.driver import cuInit; assert not cuInit(0)[0]"),
@@ -42,17 +38,12 @@ class Host:
     broken: list[str] = field(default_factory=list)  # what a GPU needs, and cannot be loaded
 
 
-def usable_cores() -> int:
-    """Physical cores, within this process's affinity and its container's quota."""
-    return int(joblib.cpu_count(only_physical_cores=True))
-
-
 @cache
 def describe_host() -> Host:
     cpu = dict(re.findall(r"^(.+?)\s*: (.*)$", _read("/proc/cpuinfo"), re.MULTILINE))
     flags = (cpu.get("flags") or cpu.get("Features", "")).split()
     libraries = {"python": platform.python_version()}
-    for library in _LIBRARIES:
+    for library in ("numpy", *(name for each in BACKENDS.values() for name in each.libraries)):
         with suppress(metadata.PackageNotFoundError):
             libraries[library] = metadata.version(library)
     identity, gpus = f"pareflow{_read('/etc/machine-id')}", visible_gpus()
@@ -88,15 +79,3 @@ def _fails(code: str) -> bool:
 
 def _read(system_file: str) -> str:
     return Path(system_file).read_text() if Path(system_file).exists() else ""
-
-
-def visible_gpus() -> list[str]:
-    """Asks the driver's tool, which is far quicker than importing a CUDA library."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if shutil.which("nvidia-smi") is None or visible in ("", "-1"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-    result = subprocess.run(query, capture_output=True, text=True)
-    gpus = result.stdout.strip().splitlines() if result.returncode == 0 else []
-    # CUDA and nvidia-smi number devices differently, so the choice matters only if they differ.
-    return [*gpus, f"visible: {visible}"] if visible and len(set(gpus)) > 1 else gpus

@@ -5,7 +5,6 @@ each layer its stored shape.
 """
 
 from contextlib import suppress
-from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,12 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from pareflow.errors import PareflowError, UnavailableError, first_line, some_of
-from pareflow.formats import Format, sha256_of
-from pareflow.models.card import CHECKPOINT, DESCRIPTION, TENSORS, Card, why_no_module
+from pareflow.formats import sha256_of
+from pareflow.models.card import TENSORS, Description, why_no_module
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored
 from pareflow.models.sources import open_source
-from pareflow.models.trust import require_trust
+from pareflow.models.trust import require_trust, trusting
 
 Tensors = dict[str, torch.Tensor]
 
@@ -38,18 +37,18 @@ def named_tensors(module: nn.Module) -> Tensors:
 
 
 def save_checkpoint(model: Classifier, folder: Path) -> None:
-    write_model(model, named_tensors(model.module), folder, CHECKPOINT)
+    write_model(model, named_tensors(model.module), folder, Description)
 
 
 def load_checkpoint(folder: Path, *, trust: bool = False) -> Classifier:
     """`trust` lets it run the function that it names, if its source is one."""
     if reason := why_no_module(folder):
         raise UnavailableError(reason)
-    description = CHECKPOINT.read(folder / DESCRIPTION)
-    return rebuild_model(description, read_tensors(folder), folder, trust=trust)
+    with trusting(trust):
+        return rebuild_model(Description.load(folder), read_tensors(folder), folder)
 
 
-def write_model(model: Classifier, tensors: Tensors, folder: Path, format_: Format) -> None:
+def write_model(model: Classifier, tensors: Tensors, folder: Path, kind: type[Description]) -> None:
     tensors = {
         name: tensor.detach().clone(memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
@@ -59,16 +58,7 @@ def write_model(model: Classifier, tensors: Tensors, folder: Path, format_: Form
     factored = {name: m.form for name, m in modules if isinstance(m, Factored)}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / TENSORS).write_bytes(save(tensors))
-    format_.write(
-        folder / DESCRIPTION,
-        {
-            "card": asdict(model.card),
-            "cost": asdict(model.cost()),
-            "tensors_sha256": sha256_of(folder / TENSORS),  # so that this file stands for both
-            "factored": factored,
-            "layers": layers,
-        },
-    )
+    kind(model.card, model.cost(), sha256_of(folder / TENSORS), factored, layers).save(folder)
 
 
 def read_tensors(folder: Path) -> Tensors:
@@ -78,29 +68,25 @@ def read_tensors(folder: Path) -> Tensors:
         raise PareflowError(f"{folder / TENSORS} is damaged: {first_line(error)}.") from error
 
 
-def rebuild_model(
-    description: dict[str, Any], stored: Tensors, folder: Path, *, trust: bool
-) -> Classifier:
-    card = Card.from_json(description["card"])
-    if not trust:
-        require_trust(card.source, folder)
+def rebuild_model(description: Description, stored: Tensors, folder: Path) -> Classifier:
+    card = description.card
+    require_trust(card.source, folder)
     with torch.random.fork_rng(devices=[]):
         module = open_source(card.source).architecture(card.outputs).cpu().float().eval()
-    for name, form in description["factored"].items():
+    for name, form in description.factored.items():
         with suppress(AttributeError):  # reported below, with the other differences
             module.set_submodule(name, Factored(module.get_submodule(name), form, rank=1).eval())
     tensors, layers = named_tensors(module), dict(module.named_modules())
-    if strays := sorted((tensors.keys() ^ stored.keys()) | (description["layers"].keys() - layers)):
+    if strays := sorted((tensors.keys() ^ stored.keys()) | (description.layers.keys() - layers)):
         raise PareflowError(
             f"{card.source} is no longer the architecture that {folder} was made from: they "
             f"differ in {some_of(strays)}."
         )
     for name, tensor in tensors.items():
         tensor.data = stored[name].clone()  # off the file's mapping, which is not aligned
-    for name, shape in description["layers"].items():
+    for name, shape in description.layers.items():
         for attribute in shape.keys() & _SHAPE_ATTRIBUTES:
-            value = shape[attribute]
-            setattr(layers[name], attribute, tuple(value) if isinstance(value, list) else value)
+            setattr(layers[name], attribute, shape[attribute])
     return Classifier(module, card)
 
 

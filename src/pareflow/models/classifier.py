@@ -8,6 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.synthetic import made_up
 from pareflow.models.card import Card, Cost
 
 
@@ -30,8 +31,5 @@ class Classifier:
 
 
 def example_input(preprocessing: Preprocessing, batch: int) -> torch.Tensor:
-    """Seeded noise within the range of real inputs."""
-    generator = torch.Generator().manual_seed(batch)
-    pixels = torch.rand(batch, *preprocessing.shape, generator=generator)
-    mean, std = (torch.tensor(v).view(-1, 1, 1) for v in (preprocessing.mean, preprocessing.std))
-    return (pixels - mean) / std
+    shape = batch, *preprocessing.shape
+    return torch.from_numpy(made_up(shape, seed=batch, preprocessing=preprocessing))

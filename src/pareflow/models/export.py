@@ -4,7 +4,7 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from pareflow.delivery import write_onnx
+from pareflow.graph.files import write_onnx
 from pareflow.models.classifier import Classifier
 from pareflow.models.from_torch import Names, convert
 from pareflow.models.matching import BATCH_SIZES

@@ -10,8 +10,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError, first_line
+from pareflow.graph.files import write_onnx
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.synthetic import clouds
 from pareflow.images.transforms import preprocess

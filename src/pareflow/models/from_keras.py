@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from onnx import ModelProto
 
-from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError, first_line
+from pareflow.graph.feed import Arrays
+from pareflow.graph.files import write_onnx
+from pareflow.images.synthetic import made_up
 from pareflow.models.files import require_file
-from pareflow.models.matching import BATCH_SIZES, Arrays, require_match
+from pareflow.models.matching import BATCH_SIZES, require_match
 from pareflow.models.tidying import OPSET, Shapes, as_shapes, tidied
 
 _TOLERANCE = 5e-3  # Keras may be computing on a GPU, in TF32
@@ -75,9 +76,11 @@ def keras_to_onnx(model: Any, input_shape: Shapes | None) -> ModelProto:
             ) from error
 
     # A model that rescales inside wants 0 to 255, and would hardly respond to 0 to 1.
-    random = np.random.default_rng(0)
     examples = [
-        [(top * random.random((batch, *spec.shape[1:]))).astype(spec.dtype) for spec in specs]
+        [
+            made_up((batch, *spec.shape[1:]), spec.dtype, seed=index, span=(0, top))
+            for index, spec in enumerate(specs)
+        ]
         for batch, top in zip(BATCH_SIZES, (255, 1), strict=True)
     ]
     predict(examples[0])  # for its message

@@ -15,9 +15,11 @@ from onnx import ModelProto
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError, first_line
-from pareflow.models.matching import BATCH_SIZES, Arrays, require_match
+from pareflow.graph.feed import Arrays
+from pareflow.graph.files import write_onnx
+from pareflow.images.synthetic import made_up
+from pareflow.models.matching import BATCH_SIZES, require_match
 from pareflow.models.tidying import OPSET, Shapes, as_shapes, tidied
 
 Names = str | Sequence[str] | None
@@ -43,9 +45,11 @@ def torch2onnx(
         )
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
-    generator, shapes = torch.Generator().manual_seed(0), as_shapes(input_shape)
     examples = {
-        batch: [torch.rand(batch, *shape[1:], generator=generator) for shape in shapes]
+        batch: [
+            torch.from_numpy(made_up((batch, *shape[1:]), seed=3 * index + batch, span=(0, 1)))
+            for index, shape in enumerate(as_shapes(input_shape))
+        ]
         for batch in (2, *BATCH_SIZES)
     }
     module = deepcopy(model).cpu().float().eval()

@@ -10,13 +10,14 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from pareflow.errors import PareflowError, some_of
+from pareflow.graph.difference import difference
 from pareflow.graph.feed import Feed
 from pareflow.graph.nodes import attribute, precision_of
 from pareflow.graph.sessions import open_session, run_session
 from pareflow.images.preprocessing import Preprocessing, require_normalisation, states_normalisation
-from pareflow.images.synthetic import synthetic_input
+from pareflow.images.synthetic import made_up
 from pareflow.models.card import Card
-from pareflow.models.matching import TOLERANCE, largest_error
+from pareflow.models.matching import TOLERANCE
 from pareflow.models.metadata import card_in, with_card
 
 
@@ -30,7 +31,7 @@ def adopt(model: ModelProto, file: Path, changes: Mapping[str, Any]) -> ModelPro
         names = some_of([output.name for output in model.graph.output])
         raise PareflowError(f"{file} gives {names}. A classifier has one output: the scores.")
     preprocessing = card.preprocessing.updated(changes) if card else _stated(feed, changes, file)
-    images = [synthetic_input(preprocessing, seed) for seed in range(feed.batch + 2)]
+    images = made_up((feed.batch + 2, *preprocessing.shape), preprocessing=preprocessing)
     scores = np.concatenate([x for (x,) in feed.run(open_session(model, 0), images, trimmed=True)])
     if len(scores) != len(images) or sum(size > 1 for size in scores.shape[1:]) != 1:
         raise PareflowError(
@@ -40,11 +41,11 @@ def adopt(model: ModelProto, file: Path, changes: Mapping[str, Any]) -> ModelPro
     scores = scores.reshape(len(images), -1)
     fitted = _with_free_batch(model, feed, preprocessing, scores.shape[1])
     try:
-        together = run_session(open_session(fitted, 0), {feed.name: np.stack(images)})
-        error = largest_error([scores], together)
+        together = run_session(open_session(fitted, 0), {feed.name: images})
+        apart = difference([scores], together)
     except PareflowError:
-        error = np.inf
-    if not error <= TOLERANCE:
+        apart = None
+    if not apart or apart.nans or apart.relative > TOLERANCE:
         raise PareflowError(
             f"{file} works only at batch size {feed.batch}, or gives NaN. Export it with a free "
             "batch size."

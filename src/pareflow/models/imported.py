@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,14 @@ import numpy as np
 from onnx import ModelProto, external_data_helper
 from onnx.inliner import inline_local_functions
 
-from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError, some_of
+from pareflow.graph.files import made_whole, read_onnx, write_onnx
 from pareflow.graph.macs import macs_by_node
-from pareflow.graph.nodes import read_onnx, read_whole_onnx
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.models.card import CHECKPOINT, DESCRIPTION, ONNX, Cost
+from pareflow.models.card import ONNX, Cost, Description
 from pareflow.models.files import companions, framework_of, require_file
 from pareflow.models.import_onnx import adopt
-from pareflow.models.metadata import read_card
+from pareflow.models.metadata import card_in
 
 
 def import_model(
@@ -47,21 +45,23 @@ def import_model(
 
 def save_imported(model: ModelProto, folder: Path) -> None:
     """As a checkpoint whose weights are in `model.onnx`."""
-    card = read_card(write_onnx(model, folder / ONNX))
+    card = card_in(model, write_onnx(model, folder / ONNX))
+    assert card
     macs = macs_by_node(
         inline_local_functions(model), np.zeros(card.preprocessing.shape, np.float32)
     )
     weights = [t for t in model.graph.initializer if t.data_type == t.FLOAT]
     cost = Cost(sum(macs.values()), sum(math.prod(tensor.dims) for tensor in weights))
-    CHECKPOINT.write(folder / DESCRIPTION, {"card": asdict(card), "cost": asdict(cost)})
+    Description(card, cost).save(folder)
 
 
 def _read_with_its_data(file: Path) -> ModelProto:
-    stored = filter(external_data_helper.uses_external_data, read_onnx(file).graph.initializer)
+    model = read_onnx(file)
+    stored = filter(external_data_helper.uses_external_data, model.graph.initializer)
     places = {file.parent / external_data_helper.ExternalDataInfo(t).location for t in stored}
     if unwatched := sorted(str(place) for place in places - {*companions(file)} if place.exists()):
         raise PareflowError(
             f"Changes to {some_of(unwatched)} would go unnoticed. Save {file} as one file, or with "
             f"its weights in {file.name}.data."
         )
-    return read_whole_onnx(file)
+    return made_whole(model, file)

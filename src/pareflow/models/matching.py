@@ -1,19 +1,18 @@
 """The check that every export must pass: ONNX Runtime gives what the framework gives."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
-from numpy.typing import NDArray
 from onnx import ModelProto
 
 from pareflow.errors import PareflowError
+from pareflow.graph.difference import difference
+from pareflow.graph.feed import Arrays
 from pareflow.graph.sessions import open_session, run_session
 
 logger = logging.getLogger(__name__)
 
-Arrays = Sequence[NDArray[Any]]
 TOLERANCE = 1e-3  # of the largest value; float32 rounding alone is about a thousandth of this
 BATCH_SIZES = (1, 3)  # not the 2 that is traced
 
@@ -39,7 +38,7 @@ def require_match(
         if not all(np.isfinite(output).all() for output in expected):
             raise PareflowError(f"{subject} gives NaN or infinity. Check its weights.")
         actual = run_session(session, dict(zip(names, arrays, strict=True)), "the export")
-        if not (error := largest_error(expected, actual)) <= tolerance:
+        if not (error := difference(list(expected), actual).relative) <= tolerance:
             raise PareflowError(
                 f"The ONNX export of {subject} differs from {framework} by {error:.2g} of the "
                 f"largest score, at batch size {len(arrays[0])}. Its forward pass may be random, "
@@ -47,15 +46,3 @@ def require_match(
             )
         worst = max(worst, error)
     logger.info("ONNX Runtime matches %s within %.0e of the largest score", framework, worst)
-
-
-def largest_error(expected: Arrays, actual: Arrays) -> float:
-    """As a share of each output's largest value. NaN if any value is."""
-    if [x.shape for x in expected] != [x.shape for x in actual]:
-        return float("inf")
-    errors = [
-        np.abs(got.astype(float) - wanted).max(initial=0)
-        / np.abs(wanted.astype(float)).max(initial=1e-12)
-        for wanted, got in zip(expected, actual, strict=True)
-    ]
-    return float(np.max(errors))

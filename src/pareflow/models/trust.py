@@ -8,21 +8,21 @@ from pathlib import Path
 from pareflow.errors import PareflowError
 from pareflow.models.files import LIBRARIES
 
-_named: ContextVar[str | None] = ContextVar("named", default=None)
+_trusted: ContextVar[str | bool] = ContextVar("trusted", default=False)
 
 
 @contextmanager
-def trusting(source: str) -> Iterator[None]:
-    """Within it, checkpoints of this source load unasked, as the user has named it."""
-    token = _named.set(source)
+def trusting(source: str | bool) -> Iterator[None]:
+    """Within it, checkpoints of this source load unasked; with True, those of any."""
+    token = _trusted.set(source or _trusted.get())
     try:
         yield
     finally:
-        _named.reset(token)
+        _trusted.reset(token)
 
 
 def require_trust(source: str, checkpoint: Path) -> None:
-    if source != _named.get() and source.partition(":")[0] not in LIBRARIES:
+    if _trusted.get() not in (True, source) and source.partition(":")[0] not in LIBRARIES:
         raise PareflowError(
             f"Loading {checkpoint} would run {source!r}, which its model.json names. If you trust "
             "that code, say so with trust=True or --trust."

@@ -4,27 +4,57 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from pareflow.backends.paddle.config import PaddleConfig
+from pareflow.backends.tensorrt.config import EngineConfig
 from pareflow.errors import did_you_mean
-from pareflow.params.conversions import EngineParams, PaddleParams, PartitionParams, QuantizeParams
-from pareflow.params.inputs import DataParams, ModelParams
-from pareflow.params.measuring import LatencyParams, MeasureParams, ReportParams, TrainingParams
+from pareflow.images.config import DataConfig
+from pareflow.measure.config import LatencyConfig, MeasureConfig
+from pareflow.measure.training.config import TrainingConfig
+from pareflow.models.config import ModelConfig
+from pareflow.partition.config import PlanConfig, Tolerances
 from pareflow.prune.config import PruneParams
-from pareflow.sections import Section
+from pareflow.quantize.config import QuantizeConfig
+from pareflow.report.config import ReportConfig
+from pareflow.sections import Distinct, Name, Section
+
+
+class _ForVariants(Section):
+    variants: Distinct[str] = Field(
+        description="Names from `prune.variants`; `[]` turns the step off"
+    )
+
+
+class QuantizeParams(QuantizeConfig, _ForVariants):
+    pass
+
+
+class EngineParams(EngineConfig, _ForVariants):
+    pass
+
+
+class PaddleParams(PaddleConfig, _ForVariants):
+    pass
+
+
+class PartitionParams(Tolerances, _ForVariants):
+    plans: dict[Name, PlanConfig] = Field(
+        description="Names, each with a path or the keys below. Every plan splits every variant"
+    )
 
 
 class Params(Section):
     version: Literal[1] = Field(1, description="The version of this file's format")
-    model: ModelParams
-    data: DataParams = DataParams()
+    model: ModelConfig
+    data: DataConfig = DataConfig()
     prune: PruneParams
     quantize: QuantizeParams
     engine: EngineParams
     paddle: PaddleParams
     partition: PartitionParams
-    measure: MeasureParams = MeasureParams()
-    latency: LatencyParams = LatencyParams()
-    training: TrainingParams = TrainingParams()
-    report: ReportParams = ReportParams()
+    measure: MeasureConfig = MeasureConfig()
+    latency: LatencyConfig = LatencyConfig()
+    training: TrainingConfig = TrainingConfig()
+    report: ReportConfig = ReportConfig()
 
     @model_validator(mode="after")
     def _chosen_variants_exist(self) -> Self:

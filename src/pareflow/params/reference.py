@@ -3,22 +3,23 @@
 import json
 import sys
 from collections.abc import Iterator
-from typing import Any, Literal, get_args, get_origin
+from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from pareflow.params import Params
-from pareflow.sections import Section
+from pareflow.sections import Section, section_in
 
 _INTRODUCTION = """# Parameters
 
-<!-- Written by `make docs`. Edit src/pareflow/params/ instead. -->
+<!-- Written by `make docs`. Edit the config.py files in src/pareflow/ instead. -->
 
 `params.yaml` is UTF-8 YAML 1.2, and is checked before any work starts. Paths are relative to it.
 It may have up to 1 MB, 8 levels, and 10,000 values repeated by aliases. Its `version` is 1.
 
 A key with a default may be left out, but DVC needs every section, if only as `{}`,
-`prune.min_channels`, and every key of `quantize`, `engine` and `partition`. DVC reads the file
+`prune.min_channels`, and every key of `quantize`, `engine` and `partition` but
+`quantize.backends`. DVC reads the file
 before pareflow can check it, so if DVC cannot parse it, `snakemake -n` gives the better message.
 
 A `NAME` has up to 64 letters, digits and underscores, with spaces or hyphens between them. It
@@ -43,7 +44,7 @@ _PAGES = {
 def reference() -> str:
     lines = [_INTRODUCTION]
     for name, field in Params.model_fields.items():
-        if section := _section_in(field):
+        if section := section_in(field):
             lines += [f"## `{name}`\n\nSee [{_PAGES[name]}.md]({_PAGES[name]}.md).\n"]
             lines += ["| Key | Default | Meaning |", "|---|---|---|", *_rows(section, ""), ""]
     return "\n".join(lines)
@@ -55,7 +56,7 @@ def _rows(section: type[Section], prefix: str) -> Iterator[str]:
         choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
         meaning = f"{field.description}. Choices: {choices}" if choices else field.description
         yield f"| `{prefix}{name}` | {_default(field)} | {meaning} |"
-        if inner := _section_in(field):
+        if inner := section_in(field):
             named = "NAME." if get_origin(field.annotation) is dict else ""
             yield from _rows(inner, f"{prefix}{name}.{named}")
 
@@ -71,11 +72,6 @@ def _choices(annotation: object) -> list[object]:
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
     return [choice for inner in get_args(annotation) for choice in _choices(inner)]
-
-
-def _section_in(field: FieldInfo) -> type[Section] | None:
-    kinds: tuple[Any, ...] = field.annotation, *get_args(field.annotation)
-    return next((k for k in kinds if type(k) is type(Section) and issubclass(k, Section)), None)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from pathlib import Path
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
 from pareflow.errors import some_of
-from pareflow.graph.nodes import all_nodes, read_onnx
+from pareflow.graph.files import read_onnx
+from pareflow.graph.nodes import all_nodes
 from pareflow.partition.graph import RANDOM
 from pareflow.partition.session import Session, options_for
 

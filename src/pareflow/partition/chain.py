@@ -15,7 +15,7 @@ class PartitionedModel:
 
     def __init__(self, manifest: str | os.PathLike[str], *, threads: int | None = None) -> None:
         file = Path(manifest, MANIFEST) if Path(manifest).is_dir() else Path(manifest)
-        self.manifest = Manifest.load(file)
+        self.manifest = Manifest.read(file)
         self._sessions = [
             Session(file.parent / part.file, options_for(optimised=True, threads=threads))
             for part in self.manifest.parts

@@ -8,7 +8,8 @@ from pathlib import Path
 from onnx import ModelProto, NodeProto
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.graph.nodes import all_nodes, read_onnx, reads, weight_names
+from pareflow.graph.files import read_onnx
+from pareflow.graph.nodes import all_nodes, reads, weight_names
 from pareflow.partition.external import check_and_load_small
 
 RANDOM = (

@@ -6,7 +6,7 @@ import onnx
 from onnx import ModelProto, NodeProto
 
 from pareflow.errors import PareflowError, first_line, some_of
-from pareflow.graph.nodes import read_onnx
+from pareflow.graph.files import read_onnx
 from pareflow.partition.external import external_tensors, same_content
 from pareflow.partition.graph import Graph
 from pareflow.partition.manifest import PartEntry

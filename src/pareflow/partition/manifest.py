@@ -1,16 +1,14 @@
 """`manifest.json`: the parts in running order, and how they compare with the whole."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal
 
-from pareflow.errors import PareflowError
-from pareflow.formats import Format
+from pareflow.formats import Stored
 
 Status = Literal["exact", "inexact", "random"]
 
 MANIFEST = "manifest.json"
-_FORMAT = Format("manifest", 1)
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Verification:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class Manifest(Stored, format="manifest", file=MANIFEST):
     source: str
     inputs: list[str]
     outputs: list[str]
@@ -53,6 +51,10 @@ class Manifest:
     boundary_bytes: dict[str, int]  # of each tensor that passes between parts, in the first sample
     notes: list[str]
     verification: Verification | None = None
+
+    def __post_init__(self) -> None:
+        if any(Path(name).name != name for name in self.files):
+            raise ValueError("it names a part outside its own folder")
 
     @property
     def files(self) -> list[str]:
@@ -64,22 +66,3 @@ class Manifest:
         made = {name for part in self.parts[: number + 1] for name in part.outputs}
         needed = {name for part in self.parts[number + 1 :] for name in part.inputs}
         return sum(self.boundary_bytes.get(name, 0) for name in made & needed)
-
-    def save(self, folder: Path) -> None:
-        _FORMAT.write(folder / MANIFEST, asdict(self))
-
-    @classmethod
-    def load(cls, file: Path) -> Self:
-        with _FORMAT.reading(file) as content:
-            content["parts"] = [PartEntry(**part) for part in content["parts"]]
-            content["verification"] = _verification(content["verification"])
-            manifest = cls(**content)
-        if any(Path(name).name != name for name in manifest.files):
-            raise PareflowError(f"{file} names a part outside its own folder.")
-        return manifest
-
-
-def _verification(content: dict[str, Any]) -> Verification:
-    for key in ("unoptimised", "optimised"):
-        content[key] = Comparison(**content[key])
-    return Verification(**content)

@@ -11,7 +11,7 @@ import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 from onnxruntime import GraphOptimizationLevel, OrtValue
 
-from pareflow.graph.nodes import read_onnx
+from pareflow.graph.files import read_onnx
 from pareflow.graph.sessions import load_session, run_session
 from pareflow.partition.external import relocate
 

@@ -10,6 +10,7 @@ from pareflow.errors import PareflowError, some_of
 from pareflow.graph.difference import bytes_in
 from pareflow.partition.balance import balanced_ends
 from pareflow.partition.boundaries import Observed, boundary_types, rank_varies
+from pareflow.partition.config import Tolerances
 from pareflow.partition.cuts import assign_cuts
 from pareflow.partition.explicit import additions, assign_explicit
 from pareflow.partition.glow import assign_glow
@@ -19,7 +20,7 @@ from pareflow.partition.manifest import Manifest, PartEntry
 from pareflow.partition.plan import Balanced, Cuts, Explicit, Plan
 from pareflow.partition.samples import Samples
 from pareflow.partition.survey import CutSurvey
-from pareflow.partition.verify import Tolerances, Verifier, run_whole
+from pareflow.partition.verify import Verifier, run_whole
 from pareflow.partition.writing import PartWriter, data_file_of
 
 logger = logging.getLogger(__name__)

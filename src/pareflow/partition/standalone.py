@@ -6,12 +6,12 @@ from pathlib import Path
 from pareflow.delivery import deliver, drafting
 from pareflow.errors import PareflowError
 from pareflow.models.metadata import card_in
+from pareflow.partition.config import Tolerances
 from pareflow.partition.graph import Graph
-from pareflow.partition.manifest import MANIFEST, Manifest
+from pareflow.partition.manifest import Manifest
 from pareflow.partition.plan import Plan
 from pareflow.partition.samples import PHOTOGRAPHS, Samples, from_photographs, read_samples
 from pareflow.partition.splitter import split
-from pareflow.partition.verify import Tolerances
 
 
 def samples_for(graph: Graph, inputs: Path | None, images: Path | None) -> Samples:
@@ -35,10 +35,7 @@ def split_into(
     folder: Path, graph: Graph, plan: Plan, samples: Samples, tolerances: Tolerances
 ) -> None:
     """Replaces an earlier split in `folder`, and nothing else."""
-    try:
-        earlier = Manifest.load(folder / MANIFEST).files
-    except PareflowError:
-        earlier = []
+    earlier = manifest.files if (manifest := Manifest.find(folder)) else []
     if any((folder / name).resolve() == graph.file.resolve() for name in earlier):
         raise PareflowError(
             f"{graph.file} is a part of the split in {folder}. Choose another folder."

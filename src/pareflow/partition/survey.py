@@ -11,7 +11,8 @@ import numpy as np
 from onnx.inliner import inline_local_functions
 
 from pareflow.graph.difference import bytes_in
-from pareflow.graph.nodes import bytes_of, macs_of, subgraphs
+from pareflow.graph.macs import macs_of
+from pareflow.graph.nodes import bytes_of, subgraphs
 from pareflow.partition.graph import Graph
 from pareflow.partition.plan import Measure
 from pareflow.partition.session import Session, Values, exposing, options_for

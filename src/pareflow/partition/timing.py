@@ -3,26 +3,31 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
-from pareflow.measure.host import usable_cores
-from pareflow.measure.latency import Candidate, Timings, measure_latency
-from pareflow.partition.manifest import MANIFEST, Manifest
+from pareflow.backends.registry import open_artifact
+from pareflow.machine import usable_cores
+from pareflow.measure.files import declared_inputs, made_up_for
+from pareflow.measure.latency import Workload, measure_latency
+from pareflow.measure.timings import Timings
+from pareflow.models.artifact import onnx_artifact
+from pareflow.partition.manifest import Manifest
 
 WHOLE = "whole"
 
 
 def time_parts(model: Path, folder: Path, *, threads: int | None, seconds: float) -> Timings:
     """On the CPU, at batch 1. The whole comes first, and then the parts in order."""
-    parts, threads = Manifest.load(folder / MANIFEST).parts, threads or usable_cores()
+    parts, threads = Manifest.load(folder).parts, threads or usable_cores()
+    declared = declared_inputs(model)
+    given = made_up_for(model, declared, 1, {})
+    values = {each.name: array for each, array in zip(declared, given, strict=True)}
     with ExitStack() as opened:
         whole, *runners = (
-            opened.enter_context(OnnxRuntimeRunner(file, threads=threads, device="cpu"))
+            opened.enter_context(open_artifact(onnx_artifact(file), threads, "cpu"))
             for file in (model, *(folder / part.file for part in parts))
         )
-        candidates = [Candidate(WHOLE, whole, whole.random_inputs(1, {}))]
-        values = dict(zip(whole.input_names, candidates[0].inputs, strict=True))
+        workloads = [Workload(WHOLE, whole, given)]
         for part, runner in zip(parts, runners, strict=True):
-            inputs = [values[name] for name in runner.input_names]
+            inputs = [values[each.name] for each in declared_inputs(folder / part.file)]
             values |= zip(part.outputs, runner.run(inputs), strict=True)
-            candidates.append(Candidate(part.file, runner, inputs))
-        return measure_latency(candidates, WHOLE, seconds)
+            workloads.append(Workload(part.file, runner, inputs))
+        return measure_latency(workloads, WHOLE, seconds)

@@ -1,7 +1,6 @@
 """Proving that a chain of parts computes what the whole model does."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,25 +8,17 @@ import onnx
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.graph.difference import Difference, difference
-from pareflow.graph.nodes import is_quantized, read_onnx
+from pareflow.graph.files import read_onnx
+from pareflow.graph.nodes import is_quantized
 from pareflow.partition.boundaries import rank_varies
 from pareflow.partition.causes import broken_fusion, random_nodes, seed
+from pareflow.partition.config import Tolerances
 from pareflow.partition.graph import Graph
 from pareflow.partition.integrity import MismatchError, check_content, check_validity, check_wiring
 from pareflow.partition.manifest import Comparison, Manifest, PartEntry, Status, Verification
 from pareflow.partition.session import Session, Values, exposing, options_for
 
 _REDUCED_RTOL = 0.1  # for float16 and int8, where a cut can move a value by a whole step
-
-
-@dataclass(frozen=True)
-class Tolerances:
-    atol: float = 1e-6  # differences above this are counted
-    rtol: float = 1e-3  # with the optimiser on, one above this share of a tensor's largest fails
-
-    def __post_init__(self) -> None:
-        if not (0 <= self.atol < np.inf and 0 <= self.rtol < np.inf):
-            raise PareflowError("atol and rtol must be numbers, from 0 up.")
 
 
 def run_whole(

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from pareflow.images.crops import Crops
-from pareflow.images.views import views
 from pareflow.prune.layer import BATCH
 
 _MAX_VIEWS = 1024
@@ -27,7 +26,7 @@ class Batches:
 
     def images(self, batch: int) -> Tensor:
         numbers = map(self._view, self._places(batch))
-        return torch.from_numpy(views(self.photographs, numbers, self.seed))
+        return torch.from_numpy(self.photographs.views(numbers, self.seed))
 
     def held_out(self, batch: int) -> Tensor:
         return torch.tensor([place % _HELD_OUT_EVERY == 0 for place in self._places(batch)])

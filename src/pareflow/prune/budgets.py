@@ -59,7 +59,7 @@ def plan_for_speedup(
         def time_share(plan: Plan) -> float:
             export_onnx(_stand_in(model, space, plan), files[1])
             timings = time_onnx_files(
-                files, batch_sizes=[batch], shapes={}, threads=threads, device="cpu", seconds=2
+                files, batch_sizes=[batch], threads=threads, device="cpu", seconds=2
             )
             original, candidate = (timing.percentile(50) for timing in timings.timings)
             logger.info("a candidate runs %.2f times as fast, on the CPU", original / candidate)

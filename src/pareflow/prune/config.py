@@ -4,12 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from pareflow.models.artifact import ORIGINAL
 from pareflow.sections import BatchSize, Count, Device, Name, Section, Seed, Threads
 
-ORIGINAL = "original"
 
-
-class FinetuneParams(Section):
+class FinetuneConfig(Section):
     epochs: Count = Field(20, description="The most passes over the photographs")
     batch_size: BatchSize = Field(32, description="At most; an epoch's batches are made equal")
     learning_rate: float = Field(
@@ -21,7 +20,7 @@ class FinetuneParams(Section):
     device: Device = Field("auto", description="As `measure.device`")
 
 
-class VariantParams(Section):
+class VariantConfig(Section):
     ratio: Annotated[float, Field(ge=0, le=0.99)] | None = Field(
         None, description="The share of each layer's channels to remove, from 0 to 0.99"
     )
@@ -40,7 +39,9 @@ class VariantParams(Section):
         "refit", description="With `ratio`, `none` leaves the remaining weights as they are"
     )
     seed: Seed = Field(0, description="Seeds the sampling in refitting and fine-tuning")
-    finetune: FinetuneParams | None = Field(None, description="`true`, or any of the keys below")
+    finetune: FinetuneConfig | None = Field(
+        None, description="Train afterwards: `true`, or keys such as `{epochs: 20}`"
+    )
 
     @field_validator("finetune", mode="before")
     @classmethod
@@ -70,15 +71,22 @@ class VariantParams(Section):
         return self.finetune is not None and self.finetune.device != "cpu"
 
 
+_MinChannels = Annotated[Count, Field(description="No layer is made narrower than this")]
+
+
+class PruneConfig(VariantConfig):
+    min_channels: _MinChannels = 2
+
+
 class PruneParams(Section):
-    min_channels: Count = Field(2, description="No layer is made narrower than this")
-    variants: dict[Name, VariantParams] = Field(
+    min_channels: _MinChannels = 2
+    variants: dict[Name, VariantConfig] = Field(
         min_length=1, description="Names, each with exactly one of `ratio`, `macs` and `speedup`"
     )
 
     @field_validator("variants")
     @classmethod
-    def _names_do_not_clash(cls, variants: dict[str, VariantParams]) -> dict[str, VariantParams]:
+    def _names_do_not_clash(cls, variants: dict[str, VariantConfig]) -> dict[str, VariantConfig]:
         if ORIGINAL in variants and not variants[ORIGINAL].unchanged:
             raise ValueError(f"'{ORIGINAL}' means the unpruned model. Rename that variant.")
         if len({name.casefold() for name in variants}) < len(variants):
@@ -86,6 +94,6 @@ class PruneParams(Section):
         return variants
 
 
-def baseline_of(variants: dict[str, VariantParams]) -> str:
+def baseline_of(variants: dict[str, VariantConfig]) -> str:
     """What speed-ups are relative to."""
     return next((name for name, variant in variants.items() if variant.unchanged), ORIGINAL)

@@ -4,41 +4,27 @@ import logging
 import math
 import time
 from copy import deepcopy
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.nn import functional
 
-from pareflow.backends.runner import Device
-from pareflow.backends.torch.backend import torch_device
 from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
-from pareflow.images.views import views
 from pareflow.models.classifier import Classifier
+from pareflow.models.torch_device import torch_device
 from pareflow.progress import progress
+from pareflow.prune.config import FinetuneConfig
 from pareflow.prune.layer import BATCH
-from pareflow.prune.logits import logit_reader
 from pareflow.prune.record import Epoch
 from pareflow.prune.resume import TrainingState, deferred_interrupt
+from pareflow.tasks import TASKS
 
 logger = logging.getLogger(__name__)
 
-_TEMPERATURE = 2.0
-_LABEL_WEIGHT = 0.1
 _WARM_UP = 0.05  # of all steps
-
-
-@dataclass(frozen=True)
-class Finetuning:
-    epochs: int = 20
-    batch_size: int = 32
-    learning_rate: float = 2e-4  # the peak step, relative to the size of each tensor's values
-    patience: int = 5
-    device: Device = "auto"
 
 
 def learning_rate(peak: float, step: int, steps: int) -> float:
@@ -51,7 +37,7 @@ def finetune(
     student: Classifier,
     teacher: Classifier,
     photographs: Crops,
-    settings: Finetuning,
+    settings: FinetuneConfig,
     seed: int,
     folder: Path,
     stale_statistics: bool = False,
@@ -106,7 +92,7 @@ class _Trainer:
         student: Classifier,
         teacher: Classifier,
         photographs: Crops,
-        settings: Finetuning,
+        settings: FinetuneConfig,
         seed: int,
         stale_statistics: bool,
     ) -> None:
@@ -114,7 +100,8 @@ class _Trainer:
         self._device, self._stale_statistics = torch_device(settings.device), stale_statistics
         with torch.no_grad():
             sample = teacher.module(torch.from_numpy(next(photographs.batches(BATCH))))
-        self._as_logits = logit_reader(sample)
+        self._task = TASKS[teacher.card.task]
+        self._loss = self._task.distillation_loss(sample)
         self._teacher = deepcopy(teacher.module).to(self._device)
         self.student = student.module.requires_grad_().to(self._device)
         self._training, self._validation = map(np.array, photographs.holdout)
@@ -153,25 +140,27 @@ class _Trainer:
         """The loss, and the agreement in percent, on the photographs set aside."""
         self.student.eval()
         scores = map(self._score, self._split(self._validation))
-        loss, agreement = (float(torch.cat(each).mean()) for each in zip(*scores, strict=True))
-        if not math.isfinite(loss):
+        losses, given, wanted = (
+            torch.cat(each).cpu().numpy() for each in zip(*scores, strict=True)
+        )
+        if not math.isfinite(loss := float(losses.mean())):
             raise PareflowError("Fine-tuning diverged. Lower its `learning_rate`.")
-        return loss, 100 * agreement
+        return loss, 100 * float(self._task.agrees([given], [wanted]).mean())
 
-    def _score(self, numbers: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
-        images = views(self._photographs, numbers.tolist(), self._seed)
+    def _score(self, numbers: NDArray[np.int64]) -> tuple[Tensor, Tensor, Tensor]:
+        """Each photograph's loss, and the student's and the teacher's outputs."""
+        images = self._photographs.views(numbers.tolist(), self._seed)
         batch = torch.from_numpy(images).to(self._device)
         with torch.no_grad():
-            wanted = self._as_logits(self._teacher(batch))
-        scores = self._as_logits(self.student(batch))
-        given, taught = ((each / _TEMPERATURE).log_softmax(1) for each in (scores, wanted))
-        loss = (taught.exp() * (taught - given)).sum(1) * _TEMPERATURE**2
-        if labels := self._photographs.labels:
-            truth = torch.tensor(
-                [labels[number % len(labels)] for number in numbers], device=self._device
-            )
-            loss = loss + _LABEL_WEIGHT * functional.cross_entropy(scores, truth, reduction="none")
-        return loss, (scores.argmax(1) == wanted.argmax(1)).float()
+            wanted = self._teacher(batch)
+        labels = self._photographs.labels
+        truth = torch.tensor(np.take(labels, numbers, mode="wrap")) if labels else None
+        given = self.student(batch)
+        return (
+            self._loss(given, wanted, truth if truth is None else truth.to(self._device)),
+            given,
+            wanted,
+        )
 
     def _split(self, numbers: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         return np.array_split(numbers, math.ceil(len(numbers) / self._batch_size))

@@ -1,17 +1,14 @@
 """What a multiply-accumulate of each layer costs in ONNX Runtime on this host."""
 
-import json
 import statistics
-import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pareflow.graph.sessions import load_session, session_options
+from pareflow.graph.sessions import kernel_times, load_session, profiling, session_options
 from pareflow.prune.space import LayerCost, Plan, Product, Space
 
 _RUNS = 15
@@ -66,15 +63,10 @@ def _profile(products: Sequence[Product], batch: int, threads: int) -> list[floa
     )
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
 
-    with tempfile.TemporaryDirectory() as folder:
-        options = session_options(threads)
-        options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
-        session = load_session(model, options)
+    with profiling(options := session_options(threads)):
+        session, durations = load_session(model, options), defaultdict(list)
         for _ in range(_RUNS):
             session.run(None, feeds)
-        events = json.loads(Path(session.end_profiling()).read_bytes())
-    durations = defaultdict(list)
-    for event in events:
-        if event["cat"] == "Node":
-            durations[event["name"].partition("_")[0]].append(max(event["dur"], 1))
+        for node, _, microseconds in kernel_times(session):
+            durations[node.partition("_")[0]].append(max(microseconds, 1))
     return [statistics.median(durations[f"y{index}"]) for index in range(len(products))]

@@ -15,6 +15,7 @@ from pareflow.models.checkpoint import named_tensors
 from pareflow.models.classifier import Classifier
 from pareflow.prune.layer import BATCH, Layer, Norm
 from pareflow.prune.tracing import arguments, operator_name, shape_of, tensor_names, trace
+from pareflow.tasks import TASKS
 
 MAX_PATCH = 8192  # a layer's covariance holds the square of this
 
@@ -23,7 +24,7 @@ class Network:
     """Reads the module's tensors as it runs, so it follows changes to their values."""
 
     def __init__(self, model: Classifier) -> None:
-        program = trace(model, BATCH)
+        self.task, program = TASKS[model.card.task], trace(model, BATCH)
         graph, signature = program.graph, program.graph_signature
         tensors, self._names = named_tensors(model.module), tensor_names(program)
         stored: dict[str, Any] = {node: tensors[name] for node, name in self._names.items()}

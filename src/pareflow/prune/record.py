@@ -1,13 +1,8 @@
 """What was done to a variant, for the report. Reading it needs no torch."""
 
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Self
+from dataclasses import dataclass, field
 
-from pareflow.formats import Format
-
-RECORD = "pruning.json"
-_FORMAT = Format("pruning", 1)
+from pareflow.formats import Stored
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ class Epoch:
 
 
 @dataclass(frozen=True)
-class PruningRecord:
+class PruningRecord(Stored, format="pruning", file="pruning.json"):
     layers: list[LayerChange]
     epochs: list[Epoch] = field(default_factory=list)
 
@@ -42,12 +37,3 @@ class PruningRecord:
     def best_epoch(self) -> Epoch:
         """The one whose weights were kept."""
         return min(self.epochs, key=lambda epoch: epoch.validation_loss)
-
-    def save(self, folder: Path) -> None:
-        _FORMAT.write(folder / RECORD, asdict(self))
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        content = _FORMAT.read(folder / RECORD)
-        layers = [LayerChange(**layer) for layer in content["layers"]]
-        return cls(layers, [Epoch(**epoch) for epoch in content["epochs"]])

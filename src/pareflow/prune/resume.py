@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -13,10 +13,16 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from pareflow.formats import Format
+from pareflow.formats import Stored
 from pareflow.prune.record import Epoch, PruningRecord
 
-_FORMAT = Format("finetuning", 1)
+
+@dataclass(frozen=True)
+class _Counters(Stored, format="finetuning"):
+    step: int
+    epochs: list[Epoch]
+    losses: list[float]
+    seconds: float
 
 
 class TrainingState:
@@ -53,14 +59,9 @@ class TrainingState:
         tensors = {
             f"{group}/{name}": t for group, each in groups.items() for name, t in each.items()
         }
-        counters = {
-            "step": self.step,
-            "epochs": list(map(asdict, self.epochs)),
-            "losses": self.losses,
-            "seconds": self.seconds,
-        }
+        counters = _Counters(self.step, self.epochs, self.losses, self.seconds)
         draft = self._file.with_suffix(".draft")
-        save_file(_copied(tensors), draft, {"pareflow": _FORMAT.dumps(counters)})
+        save_file(_copied(tensors), draft, {"pareflow": counters.dumps()})
         draft.replace(self._file)
 
     def restore(self) -> bool:
@@ -68,9 +69,8 @@ class TrainingState:
         if not self._file.exists():
             return False
         with safe_open(self._file, "pt") as file:
-            counters = _FORMAT.loads(file.metadata()["pareflow"], self._file)
-        self.step, self.losses, self.seconds = (counters[k] for k in ("step", "losses", "seconds"))
-        self.epochs = [Epoch(**epoch) for epoch in counters["epochs"]]
+            counters = _Counters.loads(file.metadata()["pareflow"], self._file)
+        self.step, self.epochs, self.losses, self.seconds = vars(counters).values()
         groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in _copied(load_file(self._file)).items():
             group, _, name = key.partition("/")

@@ -14,7 +14,6 @@ from torch import Tensor
 from pareflow.progress import progress
 from pareflow.prune.batches import Batches
 from pareflow.prune.layer import Layer
-from pareflow.prune.logits import logit_reader
 from pareflow.prune.network import Network, Pass
 from pareflow.prune.products import add_gram
 from pareflow.prune.regression import add_covariance
@@ -86,13 +85,6 @@ def measure_divergences(
     return [float(total.square().mean() / 2) for total in totals]
 
 
-def _chances(scores: Tensor) -> Tensor:
-    """The softmax, softened if the model is so sure that no change would seem to matter."""
-    while (chances := scores.softmax(1)).amax(1).mean() > 0.9:
-        scores = scores / 2
-    return chances
-
-
 def _observe(
     network: Network, batches: Batches, numbers: range, stream: int
 ) -> Iterator[_Observation]:
@@ -105,11 +97,7 @@ def _observe(
             for layer in layers:
                 sources.append(run.before(layer.node)[layer.source].detach())
                 outputs.append(run.after(layer.end)[layer.end])
-            scores = run.finish()
-            scores = logit_reader(scores.detach())(scores)
-            # A random direction whose covariance is the Fisher information of the softmax.
-            chances = _chances(scores.detach())
-            noise = torch.randn(scores.shape, generator=random) * chances.sqrt()
-            direction = noise - chances * noise.sum(1, keepdim=True)
-            gradients = torch.autograd.grad(scores, outputs, direction, materialize_grads=True)
+            noise = torch.randn((scores := run.finish()).shape, generator=random)
+            probe = network.task.fisher_probe(scores, noise)
+            gradients = torch.autograd.grad(probe, outputs, materialize_grads=True)
         yield from map(_Observation, layers, sources, [y.detach() for y in outputs], gradients)

@@ -2,24 +2,26 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
 
 import torch
 from torch import nn
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.images.crops import Crops
-from pareflow.measure.host import usable_cores
+from pareflow.machine import usable_cores
+from pareflow.models.artifact import Artifact, checkpoint_artifact
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored, width
 from pareflow.models.trust import trusting
 from pareflow.prune.batches import Batches
 from pareflow.prune.budgets import plan_for_macs, plan_for_speedup
+from pareflow.prune.config import PruneConfig
 from pareflow.prune.coupling import trace_coupling
-from pareflow.prune.finetune import Finetuning, finetune
+from pareflow.prune.finetune import finetune
+from pareflow.prune.layer import BATCH
 from pareflow.prune.network import Network
 from pareflow.prune.ratio import choose_by_ratio
 from pareflow.prune.record import LayerChange, PruningRecord
@@ -27,35 +29,24 @@ from pareflow.prune.refit import refit
 from pareflow.prune.sensitivity import measure_sensitivity
 from pareflow.prune.space import Space
 from pareflow.prune.surgery import without_channels
+from pareflow.tasks import TASKS
+from pareflow.tasks.intervals import percentage
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Variant:
-    """Set one of `ratio`, `macs` and `speedup`."""
-
-    ratio: float | None = None
-    macs: float | None = None
-    speedup: float | None = None
-    repair: str = "refit"
-    min_channels: int = 2
-    seed: int = 0
-    batch: int = 1  # these two are what `speedup` is measured at
-    threads: int | None = None
-    finetune: Finetuning | None = None
-    factor: bool = True  # whether a budget may factor layers
-
-    @classmethod
-    def of(cls, values: Mapping[str, Any], min_channels: int) -> Self:
-        """From plain values, with `finetune` as a mapping."""
-        others = {key: value for key, value in values.items() if key != "finetune"}
-        tuning = None if values.get("finetune") is None else Finetuning(**values["finetune"])
-        return cls(**others, min_channels=min_channels, finetune=tuning)
+def prune(
+    model: Artifact, data: Crops | None, config: PruneConfig, out: Path, state: Path
+) -> list[Artifact]:
+    """From a checkpoint to a checkpoint, with its record."""
+    pruned, record = make_variant(load_checkpoint(model.file), config, data, state)
+    save_checkpoint(pruned, out)
+    record.save(out)
+    return [replace(checkpoint_artifact(out, model.variant), made_from=model.file)]
 
 
 def make_variant(
-    model: Classifier, variant: Variant, photographs: Crops | None, state: Path
+    model: Classifier, variant: PruneConfig, photographs: Crops | None, state: Path
 ) -> tuple[Classifier, PruningRecord]:
     """`state` is a folder from which an interrupted fine-tuning of the same inputs resumes."""
     # Sums round differently on other numbers of threads, whatever the caller's allowance.
@@ -86,9 +77,9 @@ def make_variant(
 
 
 def shrink(
-    model: Classifier, variant: Variant, photographs: Crops | None
+    model: Classifier, variant: PruneConfig, photographs: Crops | None
 ) -> tuple[Classifier, PruningRecord]:
-    if variant.ratio == 0 or variant.macs == 1:
+    if variant.unchanged:
         return model, _record(model, model, {}, lambda name: False)
     if variant.ratio is None:
         return _within_budget(model, variant, Batches(_needed(photographs), variant.seed))
@@ -103,8 +94,24 @@ def shrink(
     return narrow, _record(model, narrow, measure_sensitivity(network, batches), stuck.__contains__)
 
 
+@torch.inference_mode()
+def log_outcome(model: Classifier, pruned: Classifier, photographs: Crops | None) -> None:
+    logger.info("kept %.1f%% of the MACs", 100 * pruned.cost().macs / model.cost().macs)
+    if photographs and len(photographs) > 1:
+        ours, originals = (
+            torch.cat([each.module(torch.from_numpy(x)) for x in photographs.check.batches(BATCH)])
+            for each in (pruned, model)
+        )
+        same = TASKS[model.card.task].agrees([ours.numpy()], [originals.numpy()])
+        logger.info(
+            "agrees with the original on %.1f%% (%.1f to %.1f) of the %d photographs set aside",
+            *percentage(same),
+            len(same),
+        )
+
+
 def _within_budget(
-    model: Classifier, variant: Variant, batches: Batches
+    model: Classifier, variant: PruneConfig, batches: Batches
 ) -> tuple[Classifier, PruningRecord]:
     network, coupling = Network(model), trace_coupling(model)
     space = Space(model, network, coupling, variant.min_channels, variant.factor)

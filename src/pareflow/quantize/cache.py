@@ -3,19 +3,18 @@
 import re
 import struct
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.formats import Format
+from pareflow.formats import Stored
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.histogram import Histogram, Range
 from pareflow.quantize.layers import find_layers
 
 CACHE = "calibration.cache"
-_FORMAT = Format("calibration", 1)
 _MAX_BYTES = 64 * 2**20
 _MOST_MISFITS = 0.1  # of the layers
 _HEADER = re.compile(r"TRT-(\w+)-(\w+)")
@@ -25,17 +24,20 @@ _TENSORRTS_OWN = re.compile(r"\(Unnamed Layer|ONNXTRT|_output$")
 
 
 @dataclass(frozen=True)
-class Provenance:
+class Provenance(Stored, format="calibration"):
     """What a cache that pareflow wrote was made from."""
 
     model_sha256: str
     lineages: dict[str, str]
     method: str
     percentile: float | None
-    preprocessing: dict[str, Any] | None  # None for a function of the user's
+    preprocessing: Preprocessing | None  # None for a function of the user's
     photographs: int
     inputs_sha256: str
     peaks: dict[str, float]  # each tensor's largest magnitude, before any clipping
+    ranges: dict[str, Range]  # with their signs, which the text lacks
+
+    INDENT = None
 
 
 @dataclass(frozen=True)
@@ -49,19 +51,15 @@ class Cache:
         lines = [f"TRT-{self.tensorrt_version}-{self.algorithm}"]
         lines += [f"{name}: {_bits(span):08x}" for name, span in self.ranges.items()]
         if self.origin:
-            _FORMAT.write(details_of(file), {**asdict(self.origin), "ranges": self.ranges}, None)
+            replace(self.origin, ranges=self.ranges).write(details_of(file))
         file.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
 
     @classmethod
     def read(cls, file: Path) -> Self:
         """Where the text and the file beside it disagree, the text holds: it may be edited."""
         version, algorithm, scales = _parse(file)
-        origin, signed = None, {}
-        if details_of(file).exists():
-            with _FORMAT.reading(details_of(file)) as content:
-                signed = {name: Range(*span) for name, span in content.pop("ranges").items()}
-                origin = Provenance(**content)
-        ranges = {}
+        origin = Provenance.read(details_of(file)) if details_of(file).exists() else None
+        ranges, signed = {}, origin.ranges if origin else {}
         for name, bits in scales.items():
             magnitude = 127 * struct.unpack(">f", bits.to_bytes(4))[0]
             if not 0 <= magnitude < float("inf"):
@@ -74,11 +72,12 @@ class Cache:
 
     @property
     def preprocessing(self) -> Preprocessing | None:
-        known = self.origin and self.origin.preprocessing
-        return Preprocessing().updated(known) if known else None
+        return self.origin.preprocessing if self.origin else None
 
-    def require_preprocessing(self, preprocessing: Preprocessing, file: Path) -> None:
-        theirs, ours = asdict(self.preprocessing or preprocessing), asdict(preprocessing)
+    def require_preprocessing(self, preprocessing: Preprocessing | None, file: Path) -> None:
+        if not (self.preprocessing and preprocessing):
+            return
+        theirs, ours = asdict(self.preprocessing), asdict(preprocessing)
         if changed := [key for key in ours if ours[key] != theirs[key]]:
             raise PareflowError(
                 f"{file} was calibrated with another {' and '.join(changed)} in its "

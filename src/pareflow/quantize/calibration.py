@@ -4,55 +4,37 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.graph.feed import Array, Feed
-from pareflow.graph.nodes import rebuilt
-from pareflow.graph.sessions import open_session
-from pareflow.images.holdout import hold_out
+from pareflow.graph.feed import Array, Feed, tensors_of
+from pareflow.images.dataset import Dataset, Mapped
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import preprocess
-from pareflow.measure.host import usable_cores
+from pareflow.machine import usable_cores
 from pareflow.progress import progress
 from pareflow.quantize.cache import Cache, Provenance
+from pareflow.quantize.config import CalibrationConfig, Method
 from pareflow.quantize.float_model import FloatModel
-from pareflow.quantize.histogram import Histogram, Method
-from pareflow.quantize.photographs import Inputs
+from pareflow.quantize.histogram import Histogram
 
 logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Ranging:
-    method: Method = "mse"
-    percentile: float = 99.999
-    tensorrt_version: int = 8601  # for the cache's header
-
-    def __post_init__(self) -> None:
-        if self.method not in get_args(Method):
-            raise PareflowError(f"The method must be one of {', '.join(get_args(Method))}.")
-        if not 50 <= self.percentile <= 100:
-            raise PareflowError("The percentile must be from 50 to 100, such as 99.999.")
-
-    @property
-    def description(self) -> tuple[str, float | None]:
-        return self.method, self.percentile if self.method == "percentile" else None
+_DEFAULTS = CalibrationConfig()
 
 
 def histograms(source: FloatModel, images: Iterable[Array], threads: int) -> dict[str, Histogram]:
     """Of every float32 tensor."""
-    model, feed = source.model, Feed.of(source.model)
-    names = [feed.name, *(name for node in model.graph.node for name in node.output if name)]
-    session = open_session(rebuilt(model, model.graph.node, outputs=names), threads)
+    model = source.model
+    names = [Feed.of(model).name, *(name for n in model.graph.node for name in n.output if name)]
     results, found = {output.name for output in model.graph.output}, dict[str, Histogram]()
-    for tensors in feed.run(session, images):
+    for tensors in tensors_of(model, names, images, threads):
         for name, values in zip(names, tensors, strict=True):
             if getattr(values, "dtype", None) == np.float32:
                 if name in results and np.isnan(values).any():
@@ -63,32 +45,40 @@ def histograms(source: FloatModel, images: Iterable[Array], threads: int) -> dic
     return found
 
 
-def calibrate(source: FloatModel, images: Inputs, ranging: Ranging, threads: int) -> Cache:
+def calibrate(
+    source: FloatModel, images: Dataset, config: CalibrationConfig, threads: int
+) -> Cache:
     digest = hashlib.sha256()
 
     def hashed() -> Iterator[Array]:
-        for image in map(images.read, progress(images.numbers, "calibrating")):
+        for image in progress(images, "calibrating"):
             digest.update(image.tobytes())
             yield image
 
     found = histograms(source, hashed(), threads)
     if broken := [repr(name) for name in found if {"\n", "\r"} & set(name)]:
         raise PareflowError(f"A cache cannot hold the name {some_of(broken)}. Rename that tensor.")
+    ranges = {name: h.range(config.method, config.percentile) for name, h in found.items()}
     return Cache(
-        ranges={name: h.range(ranging.method, ranging.percentile) for name, h in found.items()},
-        tensorrt_version=str(ranging.tensorrt_version),
+        ranges=ranges,
+        tensorrt_version=str(config.tensorrt_version),
         # The header that trtexec asks for, whichever way the ranges were chosen.
         algorithm="EntropyCalibration2",
         origin=Provenance(
             source.sha256,
             source.lineages,
-            *ranging.description,
-            preprocessing=asdict(images.preprocessing) if images.preprocessing else None,
+            *_described(config),
+            preprocessing=images.preprocessing,
             photographs=len(images),
             inputs_sha256=digest.hexdigest(),
             peaks={name: histogram.extremes.magnitude for name, histogram in found.items()},
+            ranges=ranges,
         ),
     )
+
+
+def _described(config: CalibrationConfig) -> tuple[str, float | None]:
+    return config.method, config.percentile if config.method == "percentile" else None
 
 
 class Calibration:
@@ -106,8 +96,8 @@ class Calibration:
         shape: Sequence[int],
         cache_file: str | os.PathLike[str],
         *,
-        method: Method = Ranging.method,
-        percentile: float = Ranging.percentile,
+        method: Method = _DEFAULTS.method,
+        percentile: float = _DEFAULTS.percentile,
         tensorrt_version: int | None = None,
     ) -> None:
         if isinstance(calibration_files, str | os.PathLike):
@@ -116,7 +106,11 @@ class Calibration:
             raise PareflowError(f"The shape {list(shape)} is not of the form [3, 224, 224].")
         self.files, self.preprocessor = list(calibration_files), preprocessor
         self.shape, self.cache_file = tuple(shape[-3:]), Path(cache_file)
-        self._ranging = Ranging(method, percentile, tensorrt_version or Ranging.tensorrt_version)
+        self._config = _DEFAULTS.updated(
+            method=method,
+            percentile=float(percentile),
+            tensorrt_version=int(tensorrt_version or _DEFAULTS.tensorrt_version),
+        )
         self._version_given = tensorrt_version is not None
 
     def calibrate(self, onnx_path: str | os.PathLike[str]) -> Cache:
@@ -133,7 +127,7 @@ class Calibration:
                 return self._with_version(found)
         if not self.files:
             raise PareflowError(f"There is no {self.cache_file}, and no file to calibrate on.")
-        cache = calibrate(source, self.inputs(source), self._ranging, usable_cores())
+        cache = calibrate(source, self.inputs(source), self._config, usable_cores())
         if found and not found.origin:
             logger.warning(
                 "%s may be of other weights, so it is left alone, and the files give the ranges",
@@ -144,13 +138,8 @@ class Calibration:
             cache.write(self.cache_file)
         return cache
 
-    def divided(self, source: FloatModel) -> tuple[Inputs, Inputs]:
-        """Those to fit to and those to check on. The files of one folder count as a class."""
-        folders = [Path(f).parent if isinstance(f, str | os.PathLike) else None for f in self.files]
-        return self.inputs(source).divided(hold_out(folders, seed=0))
-
     def _with_version(self, cache: Cache) -> Cache:
-        version = str(self._ranging.tensorrt_version)
+        version = str(self._config.tensorrt_version)
         if self._version_given and version != cache.tensorrt_version:
             cache = replace(cache, tensorrt_version=version)
             cache.write(self.cache_file)
@@ -160,16 +149,15 @@ class Calibration:
         digest = hashlib.sha256()
         for image in self.inputs(source):
             digest.update(image.tobytes())
-        same_method = (origin.method, origin.percentile) == self._ranging.description
+        same_method = (origin.method, origin.percentile) == _described(self._config)
         return same_method and origin.inputs_sha256 == digest.hexdigest()
 
-    def inputs(self, source: FloatModel) -> Inputs:
+    def inputs(self, source: FloatModel) -> Dataset:
         chosen = self.preprocessor or source.preprocessing
         if chosen is None:
             raise PareflowError(f"pareflow did not export {source.file}, so give a preprocessor.")
 
-        def read(index: int) -> Array:
-            file = self.files[index]
+        def read(file: Any) -> Array:
             if isinstance(chosen, Preprocessing):
                 image = preprocess(read_photograph(Path(file)), chosen)
                 fits = self.shape in (image.shape, np.moveaxis(image, 0, -1).shape)
@@ -186,4 +174,4 @@ class Calibration:
             return image.reshape(image.shape[-3:])
 
         known = chosen if isinstance(chosen, Preprocessing) else None
-        return Inputs(read, range(len(self.files)), known)
+        return Mapped(read, self.files, known)

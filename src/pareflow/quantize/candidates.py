@@ -8,13 +8,13 @@ from onnx import ModelProto
 
 from pareflow.graph.feed import Array
 from pareflow.graph.nodes import QDQ
+from pareflow.images.dataset import Dataset
 from pareflow.quantize.correction import round_and_correct
 from pareflow.quantize.equalization import balance
 from pareflow.quantize.gptq import measure_feedback
 from pareflow.quantize.graphs import EXTENDED, optimised
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import find_layers
-from pareflow.quantize.photographs import Inputs
 from pareflow.quantize.placement import Placer
 from pareflow.quantize.qdq import Rounded, integers_of, with_qdq
 from pareflow.quantize.rounding import Target, grid_for, round_weights
@@ -27,7 +27,7 @@ class Prepared:
     """A float model, with what rounding it takes for any runtime."""
 
     def __init__(
-        self, model: ModelProto, ranges: Mapping[str, Range], images: Inputs, threads: int
+        self, model: ModelProto, ranges: Mapping[str, Range], images: Dataset, threads: int
     ) -> None:
         self.model, self.images, self.threads = model, images.at_most(_PHOTOGRAPHS), threads
         self.placer = Placer(model, ranges)

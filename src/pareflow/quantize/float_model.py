@@ -1,24 +1,22 @@
 """The float model: what identifies it, and the simplified graph that gets quantized."""
 
 import hashlib
-import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from onnx import GraphProto, ModelProto, numpy_helper
 
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
-from pareflow.graph.nodes import is_quantized, name_every_node, read_whole_onnx, reads, rebuilt
+from pareflow.graph.files import read_whole_onnx
+from pareflow.graph.nodes import is_quantized, name_every_node, reads, rebuilt
 from pareflow.graph.opsets import at_least_opset
-from pareflow.images.preprocessing import Preprocessing, states_normalisation
-from pareflow.models.card import ASSUMED_NORMALISATION, Card
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.card import Card
 from pareflow.models.metadata import card_in
 from pareflow.quantize.graphs import BASIC, optimised
-
-logger = logging.getLogger(__name__)
 
 _OPSET = 13  # the first with a scale per channel
 _IR_VERSION = 7  # of that opset
@@ -35,11 +33,6 @@ class FloatModel:
     @property
     def preprocessing(self) -> Preprocessing | None:
         return self.card.preprocessing if self.card else None
-
-    def warn_if_assumed(self, changes: Mapping[str, Any] | None) -> None:
-        assumed = self.card and self.card.assumed_normalisation
-        if assumed and not states_normalisation(changes or {}):
-            logger.warning("%s", ASSUMED_NORMALISATION)
 
     @classmethod
     def load(cls, file: Path) -> Self:

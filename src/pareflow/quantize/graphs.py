@@ -1,16 +1,14 @@
 """Who reads each tensor of a graph, and what ONNX Runtime makes of it."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
 
 import onnx
 import onnxruntime
 from onnx import ModelProto, NodeProto
 
 from pareflow.graph.nodes import reads
-from pareflow.graph.sessions import open_session, session_options
+from pareflow.graph.sessions import open_session, saving_optimised, session_options
 
 BASIC = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # gives standard operators only
 EXTENDED = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -29,7 +27,6 @@ def optimised(model: ModelProto, level: onnxruntime.GraphOptimizationLevel) -> M
     options = session_options(threads=1)
     options.graph_optimization_level = level
     options.add_session_config_entry("session.disable_prepacking", "1")
-    with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder, "optimised.onnx"))
+    with saving_optimised(options) as file:
         open_session(model, threads=1, options=options)
-        return onnx.load(options.optimized_model_filepath)
+        return onnx.load(file)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from pareflow.progress import progress
 from pareflow.quantize.candidates import Candidates, Prepared
 from pareflow.quantize.judge import Judge
-from pareflow.quantize.loss import LossEstimate
 from pareflow.quantize.rounding import Target
+from pareflow.tasks.task import LossEstimate
 
 logger = logging.getLogger(__name__)
 

@@ -1,13 +1,14 @@
 """The distribution of a tensor's values, in constant memory, and the range to quantize it over."""
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
-Method = Literal["minmax", "percentile", "entropy", "mse"]
+from pareflow.quantize.config import Method
+
 Floats = NDArray[np.float64]
 
 _BINS = 2**16

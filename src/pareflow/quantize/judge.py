@@ -4,21 +4,22 @@ import numpy as np
 from onnx import ModelProto
 
 from pareflow.errors import PareflowError
-from pareflow.graph.feed import Feed
-from pareflow.graph.nodes import reads, rebuilt
-from pareflow.graph.sessions import open_session
-from pareflow.models.metadata import has_card
-from pareflow.quantize.loss import LossEstimate, Output, compare, sampled, worst
-from pareflow.quantize.photographs import Inputs
+from pareflow.graph.feed import Feed, tensors_of
+from pareflow.graph.nodes import reads
+from pareflow.images.dataset import Dataset
+from pareflow.models.metadata import card_in
+from pareflow.tasks import TASKS
+from pareflow.tasks.estimation import SampledOutput, estimate_loss, sampled, worst
+from pareflow.tasks.task import LossEstimate
 
 # After these, a small change reorders the values or changes their number.
 _SELECTING = ("NonMaxSuppression", "NonZero", "Compress", "TopK", "Unique")
 
 
 class Judge:
-    def __init__(self, model: ModelProto, images: Inputs, threads: int) -> None:
+    def __init__(self, model: ModelProto, images: Dataset, threads: int) -> None:
         self._feed, self._images, self._threads = Feed.of(model), images, threads
-        self._is_classifier = has_card(model)
+        self._task = TASKS[card.task] if (card := card_in(model, "the model")) else None
         outputs = self._outputs(model, _comparable(model), simulated=False)
         # Whole numbers, such as the best class, count only where there is nothing finer.
         self._expected = {n: x for n, x in outputs.items() if x.values.dtype.kind == "f"} or outputs
@@ -30,15 +31,17 @@ class Judge:
     def __call__(self, candidate: ModelProto, *, simulated: bool) -> LossEstimate:
         actual = self._outputs(candidate, list(self._expected), simulated)
         return worst(
-            compare(output, actual.get(name), is_scores=self._is_classifier)
+            estimate_loss(output, actual.get(name), self._task)
             for name, output in self._expected.items()
         )
 
-    def _outputs(self, model: ModelProto, names: list[str], simulated: bool) -> dict[str, Output]:
+    def _outputs(
+        self, model: ModelProto, names: list[str], simulated: bool
+    ) -> dict[str, SampledOutput]:
         """Those that are numbers, of one shape for every photograph."""
-        exposed = rebuilt(model, model.graph.node, outputs=names)
-        session = open_session(exposed, self._threads, simulated=simulated)
-        batches = self._feed.run(session, self._images, trimmed=True)
+        batches = tensors_of(
+            model, names, self._images, self._threads, simulated=simulated, trimmed=True
+        )
         outputs = {}
         columns = zip(
             *([sampled(x, self._feed.batch) for x in batch] for batch in batches), strict=True

@@ -2,94 +2,89 @@
 
 import logging
 from pathlib import Path
-from typing import Literal
 
 import onnx
 from onnx.shape_inference import infer_shapes
 
+from pareflow.backends import INT8_BACKENDS
 from pareflow.errors import PareflowError, some_of
 from pareflow.formats import sha256_of
 from pareflow.graph.float16 import to_float16, unfit_for_float16
 from pareflow.graph.macs import macs_by_node
 from pareflow.graph.opsets import portable
-from pareflow.images.crops import Crops
-from pareflow.models.card import INT8_ONNX
-from pareflow.quantize.cache import Cache
-from pareflow.quantize.calibration import histograms
+from pareflow.images.dataset import Dataset
+from pareflow.machine import allowed_threads
+from pareflow.models.artifact import Artifact
+from pareflow.quantize.cache import CACHE, Cache
+from pareflow.quantize.calibration import calibrate, histograms
 from pareflow.quantize.candidates import Fusion, Prepared, fusion_of
+from pareflow.quantize.config import QuantizeConfig
 from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.guard import Guarded, guard
 from pareflow.quantize.judge import Judge
 from pareflow.quantize.layers import find_layers
-from pareflow.quantize.photographs import divide
-from pareflow.quantize.record import (
-    FP16_TENSORRT,
-    INT8_TENSORRT,
-    GraphRecord,
-    LayerRecord,
-    Quantization,
-)
+from pareflow.quantize.record import GraphRecord, LayerRecord, Quantization
+from pareflow.quantize.scheme import Scheme, find_scheme
 
 logger = logging.getLogger(__name__)
 
 
 def quantize(
-    source: FloatModel,
-    cache_file: Path,
-    photographs: Crops,
-    folder: Path,
-    *,
-    target: Literal["portable", "vnni"] = "portable",
-    max_loss: float | None = 1,
-    threads: int,
-) -> Quantization:
-    """Writes the three graphs and the record. A `max_loss` of None turns the guard off."""
-    cache = Cache.read(cache_file)
-    cache.require_match(source, cache_file)
-    fitting, aside = divide(photographs)
-    cache.require_preprocessing(photographs.preprocessing, cache_file)
-    prepared = Prepared(source.model, cache.ranges, fitting, threads)
-    if cache.origin:
-        peaks = cache.origin.peaks
+    model: Artifact, data: Dataset, config: QuantizeConfig, out: Path, cache: Path | None = None
+) -> list[Artifact]:
+    """Writes each backend's graph and the record; without a `cache`, it calibrates first."""
+    source, threads = FloatModel.load(model.file), allowed_threads()
+    if not find_layers(source.model):
+        raise PareflowError(
+            f"{model.file} has nothing to quantize: no Conv, Gemm or MatMul with constant float32 "
+            "weights, outside subgraphs."
+        )
+    if cache is None:
+        calibrate(source, data.fit, config, threads).write(cache := out / CACHE)
+    ranges = Cache.read(cache)
+    ranges.require_match(source, cache)
+    ranges.require_preprocessing(data.preprocessing, cache)
+    prepared = Prepared(source.model, ranges.ranges, data.fit, threads)
+    if ranges.origin:
+        peaks = ranges.origin.peaks
     else:  # TensorRT's ranges are clipped, and do not say what they were made from
         found = histograms(source, prepared.images, threads)
-        cache.require_fit(found, source, cache_file)
+        ranges.require_fit(found, source, cache)
         peaks = {name: histogram.extremes.magnitude for name, histogram in found.items()}
-    judge = Judge(source.model, aside, threads)
-    macs = macs_by_node(source.model, next(iter(fitting)))
+    judge = Judge(source.model, data.check, threads)
+    macs = macs_by_node(source.model, data[0])
     labels = {layer.name: layer.label for layer in find_layers(source.model)}
+    schemes = {name: find_scheme(name) for name in config.backends or INT8_BACKENDS}
 
-    def write(guarded: Guarded, name: str) -> GraphRecord:
+    def write(scheme: Scheme) -> GraphRecord:
+        guarded = guard(prepared, scheme.target or config.target, judge, config.max_loss)
         graph = guarded.candidates.graph(guarded.layers)
-        fusion = None if name == INT8_TENSORRT else _fully_fused(graph, guarded.layers)
-        onnx.save(graph if fusion else portable(infer_shapes(graph)), folder / name)
+        fusion = None if scheme.target else _fully_fused(graph, guarded.layers)
+        onnx.save(graph if fusion else portable(infer_shapes(graph)), out / scheme.file)
         record = _describe(guarded, fusion, macs, labels)
-        _log(name, record, len(aside))
+        _log(scheme.file, record, len(data.check))
         return record
 
-    for_onnx_runtime = write(guard(prepared, target, judge, max_loss), INT8_ONNX)
-    for_tensorrt = write(guard(prepared, "tensorrt", judge, max_loss), INT8_TENSORRT)
-
-    in_float32 = unfit_for_float16(source.model, peaks)
-    half = to_float16(source.model, in_float32)
-    onnx.save(portable(half), folder / FP16_TENSORRT)
+    written = {scheme: write(scheme) for scheme in dict.fromkeys(schemes.values())}
+    fp16_loss, in_float32 = None, []
+    for name in filter(None, (scheme.float16_file for scheme in written)):
+        half = to_float16(source.model, in_float32 := unfit_for_float16(source.model, peaks))
+        onnx.save(portable(half), out / name)
+        fp16_loss = Judge(source.model, data.check.at_most(32), threads)(half, simulated=False).loss
 
     record = Quantization(
-        max_loss=max_loss,
-        photographs=len(aside),
-        onnxruntime=for_onnx_runtime,
-        tensorrt=for_tensorrt,
-        fp16_loss=Judge(source.model, aside.at_most(32), threads)(half, simulated=False).loss,
-        fp16_in_float32=[labels.get(name, name) for name in in_float32],
-        files={f.name: sha256_of(f) for f in sorted(folder.iterdir()) if f.is_file()},
+        max_loss=config.max_loss,
+        photographs=len(data.check),
+        graphs={name: written[scheme] for name, scheme in schemes.items()},
+        files={f.name: sha256_of(f) for f in sorted(out.iterdir()) if f.is_file()},
         model_sha256=source.sha256,
+        fp16_loss=fp16_loss,
+        fp16_in_float32=[labels.get(name, name) for name in in_float32],
     )
     if record.fp16_is_unfit:
-        logger.warning(
-            "%s loses about %.1f points: do not ship it", FP16_TENSORRT, record.fp16_loss
-        )
-    record.save(folder)
-    return record
+        logger.warning("the float16 graph loses about %.1f points: do not ship it", fp16_loss)
+    record.save(out)
+    return [model.derived(name, "int8", out / scheme.file) for name, scheme in schemes.items()]
 
 
 def _fully_fused(graph: onnx.ModelProto, layers: list[str]) -> Fusion:

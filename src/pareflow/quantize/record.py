@@ -1,15 +1,9 @@
 """What quantization did to each layer, and what the guard found."""
 
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any
 
-from pareflow.formats import Format, listed_in
-
-RECORD = "quantization.json"
-INT8_TENSORRT, FP16_TENSORRT = "model.int8.tensorrt.onnx", "model.fp16.tensorrt.onnx"
-_FORMAT = Format("quantization", 1)
-was_written_by_us = listed_in(RECORD, _FORMAT)
+from pareflow.formats import Stored
 
 
 @dataclass(frozen=True)
@@ -43,32 +37,22 @@ class GraphRecord:
     def in_float(self) -> list[str]:
         return [layer.name for layer in self.layers if layer.in_float]
 
-    @classmethod
-    def from_json(cls, values: dict[str, Any]) -> Self:
-        return cls(layers=[LayerRecord(**layer) for layer in values.pop("layers")], **values)
-
 
 @dataclass(frozen=True)
-class Quantization:
+class Quantization(Stored, format="quantization", file="quantization.json", version=2):
     max_loss: float | None
     photographs: int  # set aside for the guard
-    onnxruntime: GraphRecord
-    tensorrt: GraphRecord
-    fp16_loss: float
-    fp16_in_float32: list[str]
+    graphs: dict[str, GraphRecord]  # by backend
     files: dict[str, str]  # the SHA-256 of each that was written with this record
     model_sha256: str  # of the float model
+    fp16_loss: float | None = None  # None where no backend takes a float16 graph
+    fp16_in_float32: list[str] = field(default_factory=list)
+
+    @classmethod
+    def upgraded(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        graphs = {name: content.pop(name, None) for name in ("onnxruntime", "tensorrt")}
+        return content | {"graphs": graphs}
 
     @property
     def fp16_is_unfit(self) -> bool:
-        return self.fp16_loss > max(self.max_loss or 0, 1)
-
-    def save(self, folder: Path) -> None:
-        _FORMAT.write(folder / RECORD, asdict(self))
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        with _FORMAT.reading(folder / RECORD) as content:
-            for key in ("onnxruntime", "tensorrt"):
-                content[key] = GraphRecord.from_json(content[key])
-            return cls(**content)
+        return (self.fp16_loss or 0) > max(self.max_loss or 0, 1)

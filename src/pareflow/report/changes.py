@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -9,12 +10,13 @@ import numpy as np
 
 from pareflow.images.classes import short_name
 from pareflow.images.crops import Crops
-from pareflow.measure.quality import NO_ANSWER
 from pareflow.report.results import Results
 from pareflow.report.rows import Row
+from pareflow.tasks import TASKS
 
 _SHOWN, _SHOWN_OF_OTHERS = 24, 8
 _SIDE = 128
+_OUTCOMES = {-1: "lost", 0: "", 1: "gained"}
 
 
 class Change(NamedTuple):
@@ -36,34 +38,26 @@ def changes_in(results: Results) -> list[Changes]:
     """The recommended model's first. A model that answers alike in two runtimes appears once."""
     chosen, distinct = results.decision.row, dict[tuple[str, bytes], Row]()
     for row in (chosen, *results.headline):
-        distinct.setdefault((row.timing.label, row.ranking[:, 0].tobytes()), row)
+        distinct.setdefault((row.timing.label, row.predictions[:, 0].tobytes()), row)
     return [
-        Changes(
-            row, _changes(row, results.evaluation, _SHOWN if row is chosen else _SHOWN_OF_OTHERS)
-        )
+        Changes(row, _changes(row, results, _SHOWN if row is chosen else _SHOWN_OF_OTHERS))
         for row in distinct.values()
-        if not row.agrees.all()
+        if not row.quality.agrees.all()
     ]
 
 
-def _changes(row: Row, crops: Crops, most: int) -> list[Change]:
-    def named(index: int) -> str:
-        return "no answer" if index == NO_ANSWER else short_name(crops.class_names, index)
-
-    def outcome(number: int) -> str:
-        label = crops.labels[number] if crops.labels else None
-        before, after = row.original[number, 0], row.ranking[number, 0]
-        return "lost" if label == before else "gained" if label == after else ""
-
-    numbers = sorted(np.flatnonzero(~row.agrees).tolist(), key=lambda n: outcome(n) != "lost")
+def _changes(row: Row, results: Results, most: int) -> list[Change]:
+    crops, gains = results.evaluation, row.quality.gains
+    named = partial(TASKS[results.card.task].describe, names=crops.class_names)
+    numbers = sorted(np.flatnonzero(~row.quality.agrees).tolist(), key=lambda n: gains[n] >= 0)
     return [
         Change(
             name=crops.names[number],
             thumbnail=_thumbnail(crops, number),
-            before=named(row.original[number, 0]),
-            after=named(row.ranking[number, 0]),
-            label=named(crops.labels[number]) if crops.labels else None,
-            outcome=outcome(number),
+            before=named(results.original[number]),
+            after=named(row.predictions[number]),
+            label=short_name(crops.class_names, crops.labels[number]) if crops.labels else None,
+            outcome=_OUTCOMES[gains[number]],
         )
         for number in numbers[:most]
     ]

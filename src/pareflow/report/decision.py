@@ -4,19 +4,14 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from pareflow.measure.statistics import CONFIDENCE, Estimate, change_of, share_of
+from pareflow.report.config import ReportConfig
 from pareflow.report.rows import Row
+from pareflow.tasks.intervals import CONFIDENCE, Estimate
 
 _MOST_PHOTOGRAPHS = 1_000_000
-
-
-class Limits(NamedTuple):
-    max_accuracy_loss: float = 1  # points of top-1
-    min_agreement: float = 95  # percent; where top-1 is not known
 
 
 @dataclass(frozen=True)
@@ -35,33 +30,32 @@ class Contender:
     @cached_property
     def photographs_needed(self) -> int | None:
         """To qualify, if its rates held. None if no number would do."""
-        count = self.row.tally.scored
+        count = self.row.quality.tally.scored
         scales = np.geomspace(1, max(_MOST_PHOTOGRAPHS / count, 1), 500).tolist()
         enough = bisect_left(scales, True, key=lambda scale: self._quality(scale).low >= self.floor)
         return int(float(f"{1.05 * count * scales[enough]:.2g}")) if scales[enough:] else None
 
     @property
     def qualifies(self) -> bool:
-        return self.row.always_answers and self.quality.low >= self.floor
+        return self.row.quality.always_answers and self.quality.low >= self.floor
 
     @property
     def undecided(self) -> bool:
-        return self.row.always_answers and self.quality.low < self.floor <= self.quality.high
+        return (
+            self.row.quality.always_answers and self.quality.low < self.floor <= self.quality.high
+        )
 
     @property
     def is_faster(self) -> bool:
         return self.lead.low > 1
 
     def _quality(self, scale: float) -> Estimate:
-        count, agreed, gained, lost = (scale * number for number in self.row.tally)
-        if self.by_top1:
-            return change_of(gained, lost, count, self.confidence)
-        return share_of(agreed, count, self.confidence)
+        return self.row.quality.projected(scale, self.confidence, labelled=self.by_top1)
 
 
 @dataclass(frozen=True)
 class Decision:
-    limits: Limits
+    limits: ReportConfig
     original: Row  # in whichever runtime is faster
     contenders: list[Contender]  # those with a lower median than that, fastest first
     compared: int
@@ -90,37 +84,21 @@ class Decision:
         return None
 
 
-def decide(rows: Sequence[Row], baseline: str, classes: int, limits: Limits) -> Decision:
+def decide(rows: Sequence[Row], original: Row, chance: float, limits: ReportConfig) -> Decision:
     """Among rows of one batch size. On a GPU, the time includes the transfers."""
-    original = min((row for row in rows if _is_original(row, baseline)), key=_median)
     faster = sorted((row for row in rows if _median(row) < _median(original)), key=_median)
     # Bonferroni. The choice by time has not seen the photographs, and one model is one test.
-    compared = len({(row.timing.label, row.tally) for row in faster})
+    compared = len({(row.timing.label, row.quality.tally) for row in faster})
     confidence = 1 - (1 - CONFIDENCE) / max(compared, 1)
     # Against an original at chance, a ruined model would lose nothing.
-    chance = 100 / classes
-    by_top1 = bool(original.top1 and original.accuracy.value > chance + (100 - chance) / 10)
+    by_top1 = bool(
+        original.quality.score and original.accuracy.value > chance + (100 - chance) / 10
+    )
     floor = -limits.max_accuracy_loss if by_top1 else limits.min_agreement
     contenders = [
         Contender(row, row.speedup_over(original), by_top1, floor, confidence) for row in faster
     ]
     return Decision(limits, original, contenders, compared, by_top1)
-
-
-def original_beside(row: Row, rows: Sequence[Row], baseline: str) -> Row | None:
-    """What a speed-up is over: the float original on the same device, at its fastest.
-
-    It is one in ONNX Runtime or PyTorch, unless only another runtime has it there.
-    """
-    place = baseline, row.timing.device
-    there = [each for each in rows if (each.timing.label, each.timing.device) == place]
-    return min(
-        [each for each in there if _is_original(each, baseline)] or there, key=_median, default=None
-    )
-
-
-def _is_original(row: Row, baseline: str) -> bool:
-    return row.timing.label == baseline and row.timing.runtime in ("onnxruntime", "torch")
 
 
 def _median(row: Row) -> float:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pareflow.backends.predictor import pack
+from pareflow.models.recommended import pack
 from pareflow.report.page import RECOMMENDED, write_page
 from pareflow.report.results import Results
 from pareflow.report.summary import write_summary
@@ -24,6 +24,6 @@ def write_report(results: Results, folder: Path, workspace: Path = Path()) -> No
         write_training_files(results.training, folder)
     evaluation, outputs = results.evaluation, range(results.card.outputs)
     classes = evaluation.class_names or list(map(str, outputs))
-    pack(results.decision.row.version, evaluation.preprocessing, classes, folder / RECOMMENDED)
+    pack(results.decision.row.model, evaluation.preprocessing, classes, folder / RECOMMENDED)
     write_summary(results, folder / "summary.txt")
     write_page(results, folder / "index.html", workspace)

@@ -1,39 +1,44 @@
 """What the report says about each int8 model."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pareflow.measure.host import Host
-from pareflow.measure.latency import Timing, Timings
-from pareflow.measure.statistics import Estimate, speedup
+from pareflow.measure.statistics import speedup
+from pareflow.measure.timings import Timings
 from pareflow.quantize.record import GraphRecord, Quantization
+from pareflow.tasks.intervals import Estimate
 
 _DOT_PRODUCTS = {"avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm"}
+
+
+class Int8Gain(NamedTuple):
+    gains: dict[int, Estimate]  # over the same variant in float on the CPU, by batch size
+    reasons: list[str]  # why that is no gain, at some batch size; empty where it always is one
 
 
 @dataclass(frozen=True)
 class Int8Summary:
     record: Quantization
-    gains: dict[int, Estimate]  # over the same variant in float on the CPU, by batch size
-    reasons: list[str]  # why that is no gain, at some batch size; empty where it always is one
-    saturates: bool  # the file needs VNNI, and this host has none
+    speeds: dict[str, Int8Gain]  # by runtime
+    saturates: bool  # a file needs VNNI, and this host has none
 
 
 def summarise(variant: str, record: Quantization, timings: Timings) -> Int8Summary:
-    def timed(precision: str) -> dict[int, Timing]:
-        key = variant, "onnxruntime", precision
-        return {t.batch: t for t in timings.timings if (t.name, t.runtime, t.precision) == key}
-
-    floats = {n: timing for n, timing in timed("fp32").items() if timing.device == "cpu"}
-    gains = {n: speedup(t.samples_ms, timed("int8")[n].samples_ms) for n, t in floats.items()}
-    slow = any(gain.low <= 1 for gain in gains.values())
-    return Int8Summary(
-        record,
-        gains,
-        _reasons(record.onnxruntime, timings.host) if slow else [],
-        record.onnxruntime.target == "vnni"
-        and timings.host.system.endswith("x86_64")
-        and not _DOT_PRODUCTS & {*timings.host.flags},
-    )
+    host, speeds = timings.host, {}
+    timed = {(*t.key, t.batch): t.samples_ms for t in timings.timings if t.device == "cpu"}
+    for runtime, graph in record.graphs.items():
+        gains = {
+            batch: speedup(samples, timed[variant, runtime, "int8", batch])
+            for (*key, batch), samples in timed.items()
+            if key == [variant, runtime, "fp32"] and (variant, runtime, "int8", batch) in timed
+        }
+        if gains:
+            slow = any(gain.low <= 1 for gain in gains.values())
+            speeds[runtime] = Int8Gain(gains, _reasons(graph, host) if slow else [])
+    lacks_vnni = host.system.endswith("x86_64") and not _DOT_PRODUCTS & {*host.flags}
+    needs_vnni = any(graph.target == "vnni" for graph in record.graphs.values())
+    return Int8Summary(record, speeds, lacks_vnni and needs_vnni)
 
 
 def _reasons(graph: GraphRecord, host: Host) -> list[str]:

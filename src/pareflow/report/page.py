@@ -10,10 +10,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from pareflow.backends.predictor import packed_name
-from pareflow.measure.latency import STABLE_SPREAD
+from pareflow.backends import BACKENDS
+from pareflow.measure.timings import STABLE_SPREAD
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.files import names_code
+from pareflow.models.recommended import packed_name
 from pareflow.report.changes import changes_in
 from pareflow.report.int8 import summarise
 from pareflow.report.numbers import milliseconds
@@ -49,7 +50,7 @@ def write_page(results: Results, file: Path, workspace: Path) -> None:
         batches=results.by_batch,
         verdict=verdict_of(results),
         chosen=chosen,
-        chosen_file=Path("reports", RECOMMENDED, packed_name(chosen.version)),
+        chosen_file=Path("reports", RECOMMENDED, packed_name(chosen.model)),
         plot=accuracy_against_latency(results.headline, chosen, narrow=False),
         narrow_plot=accuracy_against_latency(results.headline, chosen, narrow=True),
         gallery=GALLERIES / _write_gallery(gallery, workspace / GALLERIES),
@@ -60,6 +61,7 @@ def write_page(results: Results, file: Path, workspace: Path) -> None:
         layers=list(zip(*(record.layers for record in shrunken.values()), strict=True)),
         curves={name: learning_curves(r) for name, r in shrunken.items() if r.epochs},
         int8={n: summarise(n, q, results.timings) for n, q in results.quantizations.items()},
+        backends=BACKENDS,
         plans=results.plans,
         absences=results.absences,
         skipped=results.skipped,

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pareflow.measure.latency import TIMINGS, Timings
-from pareflow.partition.manifest import MANIFEST, Manifest
+from pareflow.measure.timings import Timings
+from pareflow.partition.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -17,5 +17,5 @@ class Split:
 
     @classmethod
     def load(cls, parts: Path, timings: Path) -> Self:
-        whole, *each = (t.percentile(50) for t in Timings.load(timings / TIMINGS).timings)
-        return cls(parts, Manifest.load(parts / MANIFEST), whole, each)
+        whole, *each = (t.percentile(50) for t in Timings.load(timings).timings)
+        return cls(parts, Manifest.load(parts), whole, each)

@@ -8,10 +8,11 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from pareflow.measure.statistics import Estimate, median_of
+from pareflow.measure.statistics import median_of
 from pareflow.prune.record import PruningRecord
 from pareflow.report.drawing import drawing, plain_numbers, svg
 from pareflow.report.rows import Row, frontier_of
+from pareflow.tasks.intervals import Estimate
 
 _MARKERS = "os^DvP*Xh<"
 
@@ -42,7 +43,7 @@ def accuracy_against_latency(rows: Sequence[Row], chosen: Row, *, narrow: bool) 
         axes.set_xscale("log")
         plain_numbers(axes.xaxis)
         axes.set_xlabel(f"Median latency at batch {rows[0].timing.batch} (ms)")
-        axes.set_ylabel("Top-1 (%)" if rows[0].top1 else "Agreement with the original (%)")
+        axes.set_ylabel("Top-1 (%)" if rows[0].quality.score else "Agreement with the original (%)")
         keys = [Line2D([], [], color=colour, linewidth=6) for colour in colours.values()]
         keys += [Line2D([], [], color="grey", marker=m, linestyle="") for m in markers.values()]
         keys += [Line2D([], [], color="0.6", linewidth=1), Line2D([], [], linestyle="", **ring)]

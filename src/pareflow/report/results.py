@@ -5,17 +5,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pareflow.backends.absences import Absence
+from pareflow.graph.feed import Array
 from pareflow.images.crops import Crops
-from pareflow.measure.latency import Timings
-from pareflow.measure.statistics import Estimate
+from pareflow.measure.timings import Timing, Timings
 from pareflow.measure.training.results import TrainingResults
+from pareflow.models.artifact import Artifact
 from pareflow.models.card import Card
 from pareflow.prune.record import PruningRecord
 from pareflow.quantize.record import Quantization
-from pareflow.report.decision import Decision, Limits, decide, original_beside
+from pareflow.report.config import ReportConfig
+from pareflow.report.decision import Decision, decide
 from pareflow.report.partitions import Split
 from pareflow.report.rows import Row
+from pareflow.tasks import TASKS
+from pareflow.tasks.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,14 @@ class Results:
     calibration: Crops
     evaluation: Crops
     timings: Timings
+    original: Array  # its predictions
     rows: list[Row]
-    limits: Limits = field(default_factory=Limits)
+    limits: ReportConfig = field(default_factory=ReportConfig)
     records: Mapping[str, PruningRecord] = field(default_factory=dict)  # by variant
     quantizations: Mapping[str, Quantization] = field(default_factory=dict)
     training: TrainingResults | None = None
     plans: Mapping[str, Mapping[str, Split]] = field(default_factory=dict)  # then by variant
-    absences: Sequence[Absence] = ()
+    absences: Sequence[Artifact] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)  # why, for steps that give no row
     parameters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by section
 
@@ -52,15 +56,21 @@ class Results:
 
     @cached_property
     def decision(self) -> Decision:
-        return decide(self.headline, self.timings.baseline, self.card.outputs, self.limits)
+        original = self._row_of(self.timings.fastest_original(self.headline[0].timing.batch))
+        assert original
+        chance = TASKS[self.card.task].chance(self.card.outputs)
+        return decide(self.headline, original, chance, self.limits)
 
     def original_beside(self, row: Row) -> Row | None:
         """On its device. The one at the first batch size serves for all, so that they compare."""
-        original = original_beside(row, self.headline, self.timings.baseline)
-        alike = self.by_batch[row.timing.batch]
-        return original and next(each for each in alike if each.timing.key == original.timing.key)
+        original = self.timings.fastest_original(self.headline[0].timing.batch, row.timing.device)
+        return self._row_of(original, row.timing.batch)
 
     def gain(self, row: Row) -> Estimate | None:
         """Its speed-up over that, across runtimes. A GPU's lead over the CPU is no part of it."""
         original = self.original_beside(row)
         return row.speedup_over(original) if original else None
+
+    def _row_of(self, timing: Timing | None, batch: int | None = None) -> Row | None:
+        alike = self.by_batch[batch] if batch else self.headline
+        return next((row for row in alike if timing and row.timing.key == timing.key), None)

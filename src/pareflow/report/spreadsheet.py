@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pareflow.measure.statistics import Estimate
+from pareflow.tasks.intervals import Estimate
 
 
 def with_interval(name: str, estimate: Estimate | None, digits: int = 2) -> dict[str, object]:

@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pareflow.measure.statistics import Estimate
 from pareflow.report.results import Results
 from pareflow.report.rows import Row, frontier_of
 from pareflow.report.spreadsheet import with_interval, write_csv
+from pareflow.tasks.intervals import Estimate
+from pareflow.tasks.quality import Quality
 
 MAX_METRICS = 16  # so that `dvc exp show` fits a terminal
 
@@ -76,8 +77,8 @@ def _rounded(estimate: Estimate | None) -> float | None:
 
 def _columns(row: Row, results: Results) -> dict[str, object]:
     timing = row.timing
-    record = results.quantizations.get(timing.name) if timing.precision == "int8" else None
-    int8 = getattr(record, timing.runtime, None)
+    record = results.quantizations.get(timing.name) if timing.precision.startswith("int8") else None
+    int8 = record.graphs.get(timing.runtime) if record else None
     return {
         "variant": timing.name,
         "runtime": timing.runtime,
@@ -94,18 +95,23 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         **with_interval("overall_speedup", results.gain(row), digits=3),
         "stable": str(timing.stable).lower(),
         "samples": sum(map(len, timing.samples_ms)),
-        **with_interval("top1", row.top1.value if row.top1 else None),
-        **with_interval("top1_change", row.top1.change if row.top1 else None),
-        **with_interval("top5", row.top5.value if row.top5 else None),
-        **with_interval("top5_change", row.top5.change if row.top5 else None),
-        **with_interval("agreement", row.agreement),
+        **_scores(row.quality),
+        **with_interval("agreement", row.quality.agreement),
         "photographs": len(results.evaluation),
         "macs": row.cost.macs,
         "int8_macs": round(100 * int8.int8_share, 2) if int8 else None,
         "params": row.cost.params,
         "size_bytes": row.size_bytes,
-        "file": row.version.file.as_posix(),
+        "file": row.model.file.as_posix(),
         "device": timing.device,
         "threads": timing.threads,
         "host": results.timings.host.name,
     }
+
+
+def _scores(quality: Quality) -> dict[str, object]:
+    columns: dict[str, object] = {}
+    for name, score in quality.scores.items():
+        columns |= with_interval(name := name.replace("-", ""), score and score.value)
+        columns |= with_interval(f"{name}_change", score and score.change)
+    return columns

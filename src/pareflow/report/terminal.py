@@ -4,15 +4,17 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from pareflow.measure.latency import Timings
 from pareflow.measure.statistics import speedup
+from pareflow.measure.timings import Timings
 
 _NUMBERS = ("batch", "median ms", "p90", "p99", "per second", "speed-up (95%)")
 
 
 def timings_table(timings: Timings) -> Table:
     first = timings.timings[0]
-    caption = f"{first.runtime} on {first.device}, {first.threads} threads, {timings.host.cpu}"
+    varied = any(timing.runtime != "onnxruntime" for timing in timings.timings)
+    caption = "" if varied else f"{first.runtime} "
+    caption += f"on {first.device}, {first.threads} threads, {timings.host.cpu}"
     if not all(timing.stable for timing in timings.timings):
         caption += "\n* unstable: time it again on a quieter machine"
     table = Table(
@@ -25,18 +27,18 @@ def timings_table(timings: Timings) -> Table:
         caption_justify="left",
     )
     for timing in timings.timings:
-        ratio = f"on {timing.device}"  # and so not comparable
-        if baseline := timings.baseline_of(timing):
-            ratio = "{:.2f} ({:.2f}–{:.2f})".format(
-                *speedup(baseline.samples_ms, timing.samples_ms)
-            )
+        baseline = timings.originals(timing.batch)[0]
+        ratio = "baseline" if timing is baseline else f"on {timing.device}"  # and not comparable
+        if timing is not baseline and timing.device == baseline.device:
+            gain = speedup(baseline.samples_ms, timing.samples_ms)
+            ratio = "{:.2f} ({:.2f}–{:.2f})".format(*gain)
         table.add_row(
-            Text(timing.name),
+            Text(f"{timing.name}, {timing.runtime} {timing.precision}" if varied else timing.name),
             str(timing.batch),
             f"{'' if timing.stable else '*'}{timing.percentile(50):.3f}",
             f"{timing.percentile(90):.3f}",
             f"{timing.percentile(99):.3f}",
             f"{timing.throughput:,.1f}",
-            "baseline" if timing.name == timings.baseline else ratio,
+            ratio,
         )
     return table

@@ -7,9 +7,10 @@ from typing import Any
 
 from tabulate import tabulate
 
-from pareflow.measure.statistics import Estimate, ratio_of_means
+from pareflow.measure.statistics import ratio_of_means
 from pareflow.measure.training.results import OK, Case, Spread, TrainingResults
 from pareflow.report.spreadsheet import with_interval, write_csv
+from pareflow.tasks.intervals import Estimate
 
 _PARTS = ("forward", "backward", "update", "total")
 

@@ -3,7 +3,8 @@
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullLocator
 
-from pareflow.measure.training.results import IM2COL, INT8, NATIVE, OK, Case, TrainingResults
+from pareflow.measure.training.config import IM2COL, INT8, NATIVE
+from pareflow.measure.training.results import OK, Case, TrainingResults
 from pareflow.report.drawing import drawing, plain_numbers, svg
 
 _LINES = {IM2COL: "o-", INT8: "^:", NATIVE: "s--"}

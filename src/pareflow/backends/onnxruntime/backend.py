@@ -1,6 +1,6 @@
 """ONNX Runtime."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 from io import StringIO
@@ -12,15 +12,17 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx.parser import parse_model
 
-from pareflow.backends.runner import Arrays, Device, Runner
+from pareflow.backends.backend import Backend
+from pareflow.backends.runner import Runner
 from pareflow.denormals import denormals_flushed
-from pareflow.devices import choose_device
+from pareflow.devices import choose_device, ran_on
 from pareflow.errors import PareflowError
-from pareflow.graph.nodes import precision_of, read_onnx
+from pareflow.graph.feed import Arrays
 from pareflow.graph.sessions import CPU, load_session, run_session, session_options
+from pareflow.models.artifact import Artifact
+from pareflow.sections import Device
 
 _CUDA = "CUDAExecutionProvider"
-_NUMPY_NAMES = {"float": "float32", "double": "float64"}
 # A kernel of cuDNN's, and one of ONNX Runtime's own.
 _TRIAL = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -52,7 +54,9 @@ def _try_gpu() -> str | None:
 class OnnxRuntimeRunner(Runner):
     runtime = "onnxruntime"
 
-    def __init__(self, file: Path, *, threads: int, device: Device = "auto") -> None:
+    def __init__(
+        self, file: Path, *, threads: int, device: Device = "auto", precision: str = "fp32"
+    ) -> None:
         providers = [_CUDA, CPU] if onnxruntime_device(device) == "cuda" else [CPU]
         self._session = load_session(file, session_options(threads), file, providers)
         self._session.disable_fallback()  # or a CUDA error would rerun on the CPU, unannounced
@@ -62,7 +66,7 @@ class OnnxRuntimeRunner(Runner):
             raise PareflowError(
                 f"ONNX Runtime cannot load {file} on the GPU. Choose the device `auto` or `cpu`."
             )
-        self.threads, self._file, self.precision = threads, file, _precision(file)
+        self.threads, self._file, self.precision = threads, file, precision
         self._bound: list[object] = []  # a binding does not keep its inputs' memory alive
         self.input_names = [declared.name for declared in self._session.get_inputs()]
 
@@ -85,31 +89,19 @@ class OnnxRuntimeRunner(Runner):
     def close(self) -> None:
         del self._session, self._bound
 
-    def random_inputs(
-        self, batch: int | None, shapes: Mapping[str, Sequence[int]]
-    ) -> list[NDArray[Any]]:
-        """Seeded inputs of the declared types. `shapes` settles free dimensions after the first."""
-        random = np.random.default_rng(0)
-        inputs = []
-        for declared in self._session.get_inputs():
-            shape = list(shapes.get(declared.name, declared.shape))
-            if shape and (batch or not isinstance(shape[0], int)):
-                shape[0] = batch or 1
-            if not all(isinstance(size, int) for size in shape):
-                raise PareflowError(
-                    f"Input '{declared.name}' of {self._file} has the free shape {declared.shape}. "
-                    f"Give one, such as --shape {declared.name}=1x3x224x224."
-                )
-            kind = declared.type.removeprefix("tensor(").removesuffix(")")
-            if (dtype := np.sctypeDict.get(_NUMPY_NAMES.get(kind, kind))) is None:
-                raise PareflowError(f"Cannot make up an input of type {declared.type}.")
-            # Whole numbers are often indices or masks, for which 1 is safe.
-            is_float = issubclass(dtype, np.floating)
-            inputs.append(
-                (random.standard_normal(shape) if is_float else np.ones(shape)).astype(dtype)
-            )
-        return inputs
+
+class OnnxRuntime(Backend):
+    name = "onnxruntime"
+
+    def describe(self, device: Device) -> str:
+        return f"{onnxruntime.__version__}, {ran_on(onnxruntime_device(device))}"
+
+    def open(self, model: Artifact, *, threads: int, device: Device) -> Runner:
+        if model.precision == "int8":  # that is where the integer kernels are
+            device = "cpu"
+        return OnnxRuntimeRunner(
+            model.file, threads=threads, device=device, precision=model.precision
+        )
 
 
-def _precision(file: Path) -> str:
-    return "unknown" if file.suffix == ".ort" else precision_of(read_onnx(file).graph)
+BACKEND = OnnxRuntime()

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.backends.backend import Backend
+from pareflow.backends.paddle.environment import environment_folder, require_platform
 from pareflow.backends.paddle.process import PaddleProcess
-from pareflow.backends.paddle.record import INT8, PaddleFiles, PaddleRecord
-from pareflow.backends.runner import Arrays, Runner, SelfTimed
+from pareflow.backends.paddle.record import PaddleFiles, PaddleRecord
+from pareflow.backends.runner import Runner, SelfTimed
+from pareflow.errors import UnavailableError
+from pareflow.graph.feed import Arrays
+from pareflow.models.artifact import Artifact
+from pareflow.sections import Device
 
 
 class PaddleRunner(Runner):
@@ -30,14 +35,6 @@ class PaddleRunner(Runner):
         self._process, self._is_lent = process or PaddleProcess(threads), process is not None
         self._name, self._loading = files.program.name, (*files, threads, int8_operators)
         self._handles: dict[tuple[int, ...], int] = {}
-
-    @classmethod
-    def open(cls, program: Path, *, threads: int) -> Self:
-        """A model that pareflow wrote: `model.pdmodel`, or the float one beside it."""
-        operators = (
-            PaddleRecord.load(program.parent).int8_operators if program.name == INT8 else None
-        )
-        return cls(PaddleFiles.of(program), threads=threads, int8_operators=operators)
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
         (images,), folder = inputs, self._process.folder
@@ -61,3 +58,21 @@ class PaddleRunner(Runner):
         if shape not in self._handles:
             self._handles[shape] = self._process.call(f"load {self._name}", "load", *self._loading)
         return self._handles[shape]
+
+
+class Paddle(Backend):
+    name = "paddle"
+
+    def describe(self, device: Device) -> str:
+        require_platform()
+        if not (folder := environment_folder()).exists():
+            raise UnavailableError("It installs itself when it is first used.")
+        return f"in {folder}"
+
+    def open(self, model: Artifact, *, threads: int, device: Device) -> Runner:
+        in_int8 = model.precision == "int8"
+        operators = PaddleRecord.load(model.file.parent).int8_operators if in_int8 else None
+        return PaddleRunner(PaddleFiles.of(model.file), threads=threads, int8_operators=operators)
+
+
+BACKEND = Paddle()

@@ -1,39 +1,36 @@
 """PaddleSlim's options, under its own names, less the combinations that do not work."""
 
-from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
-from pareflow.errors import PareflowError, did_you_mean
+from pydantic import Field, model_validator
+
+from pareflow.errors import did_you_mean
+from pareflow.sections import Section
 
 ALGORITHMS = ("avg", "abs_max", "hist", "mse", "KL")
 _HIST_PERCENT = 0.9999
 
 
-@dataclass(frozen=True)
-class Options:
-    algo: str = "abs_max"
-    hist_percent: float | None = None
-    round_type: str = "round"
-    is_full_quantize: bool = False
-    bias_correction: bool = False
-    onnx_format: bool = True
-    batch_size: int = 8
-    batch_nums: int = 4
-    max_loss: float = 5  # points; a model that loses more has collapsed
+class PaddleConfig(Section):
+    algo: str = Field("abs_max", description="`avg`, `abs_max`, `hist`, `mse` or `KL`")
+    hist_percent: float | None = Field(None, description="Only with `hist`; by default 0.9999")
+    round_type: str = Field("round", description="`adaround` is refused")
+    is_full_quantize: bool = Field(False, description="Sums, pools and the head run in int8 too")
+    bias_correction: bool = Field(False, description="`true` is refused")
+    onnx_format: bool = Field(True, description="`false` stores the int8 weights as floats")
+    batch_size: int = Field(8, description="Of calibration")
+    batch_nums: int = Field(4, description="The most batches to calibrate on")
+    max_loss: float = Field(5, description="A model estimated to lose more points has failed")
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _the_options_work(self) -> Self:
         if reason := self._why_refused():
-            raise PareflowError(reason)
-
-    @classmethod
-    def of(cls, section: object) -> Self:
-        """From anything that has these attributes."""
-        return cls(**{field.name: getattr(section, field.name) for field in fields(cls)})
+            raise ValueError(reason)
+        return self
 
     def for_paddleslim(self) -> dict[str, Any]:
-        options = asdict(self) | {"hist_percent": self.hist_percent or _HIST_PERCENT}
-        del options["max_loss"]
-        return options
+        options = self.model_dump(exclude={"max_loss"})
+        return options | {"hist_percent": self.hist_percent or _HIST_PERCENT}
 
     def _why_refused(self) -> str | None:
         choices = f"Choose from: {', '.join(ALGORITHMS)}."

@@ -2,12 +2,12 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 from xml.etree import ElementTree
 
-from pareflow.backends.paddle.config import ALGORITHMS, Options
+from pareflow.backends.paddle.config import ALGORITHMS, PaddleConfig
 from pareflow.backends.paddle.record import PaddleFiles
 from pareflow.errors import PareflowError, did_you_mean
 from pareflow.images.preprocessing import Preprocessing
@@ -38,10 +38,10 @@ class Config:
     preprocessing: dict[str, Any]  # changes; without a crop, it is the model's own size
     input_name: str
     output: Path
-    options: Options
+    options: PaddleConfig
 
 
-def read_configs(file: Path, defaults: Options) -> list[Config]:
+def read_configs(file: Path, defaults: PaddleConfig) -> list[Config]:
     """`defaults` gives what the file cannot say, or leaves empty."""
     root, configs = _parse(file), []
     if root.tag != "QuantizationConfigs" or not len(root) or any(e.tag != "Config" for e in root):
@@ -85,7 +85,7 @@ def _values(config: ElementTree.Element) -> dict[str, str]:
     return values
 
 
-def _config(name: str, values: dict[str, str], defaults: Options) -> Config:
+def _config(name: str, values: dict[str, str], defaults: PaddleConfig) -> Config:
     for tag, folder in {"Path": "of photographs", "SaveDir": "to write to"}.items():
         if not values[tag]:
             raise PareflowError(f"<{tag}> is empty. Give the folder {folder}.")
@@ -102,7 +102,7 @@ def _config(name: str, values: dict[str, str], defaults: Options) -> Config:
         preprocessing=_preprocessing(values),
         input_name=values["InputName"],
         output=_path(values["SaveDir"]),
-        options=replace(defaults, **changes),
+        options=defaults.updated(**changes),
     )
 
 

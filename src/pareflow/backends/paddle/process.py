@@ -7,14 +7,15 @@ import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pareflow.backends.paddle import worker
 from pareflow.backends.paddle.environment import paddle_python
+from pareflow.backends.runner import Closing
 from pareflow.errors import PareflowError
 
 
-class PaddleProcess:
+class PaddleProcess(Closing):
     """`folder` is for the files that go back and forth, and goes when the process does."""
 
     def __init__(self, threads: int, *, quantizes: bool = False) -> None:
@@ -62,12 +63,6 @@ class PaddleProcess:
 
     def close(self) -> None:
         self._held.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _said(self) -> str:
         return self._log.read_text(encoding="utf-8", errors="replace")

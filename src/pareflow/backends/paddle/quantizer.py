@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,19 +10,23 @@ import numpy as np
 import onnx
 
 from pareflow.backends.paddle.backend import PaddleRunner
-from pareflow.backends.paddle.config import Options
+from pareflow.backends.paddle.config import PaddleConfig
 from pareflow.backends.paddle.lowering import lowered
 from pareflow.backends.paddle.process import PaddleProcess
 from pareflow.backends.paddle.record import FLOAT, INT8, PaddleFiles, PaddleRecord
 from pareflow.errors import PareflowError, some_of
 from pareflow.formats import sha256_of
+from pareflow.graph.difference import difference
 from pareflow.graph.feed import Array, Feed
 from pareflow.graph.sessions import open_session
-from pareflow.images.crops import Crops
-from pareflow.models.matching import TOLERANCE, largest_error
+from pareflow.images.dataset import Dataset
+from pareflow.machine import allowed_threads
+from pareflow.models.artifact import Artifact
+from pareflow.models.matching import TOLERANCE
 from pareflow.quantize.float_model import FloatModel
-from pareflow.quantize.loss import LossEstimate, compare, sampled, worst
-from pareflow.quantize.photographs import Inputs, divide
+from pareflow.tasks.classification import Classification
+from pareflow.tasks.estimation import estimate_loss, sampled, worst
+from pareflow.tasks.task import LossEstimate
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +70,7 @@ class PaddleModel:
 
     @classmethod
     def converted(
-        cls, process: PaddleProcess, threads: int, source: FloatModel, images: Inputs, folder: Path
+        cls, process: PaddleProcess, threads: int, source: FloatModel, images: Dataset, folder: Path
     ) -> Self:
         """Also writes it in `folder`, if it matches ONNX Runtime."""
         onnx.save(lowered(source.model), graph := process.folder / "lowered.onnx")
@@ -77,7 +81,7 @@ class PaddleModel:
             open_session(source.model, threads), images, trimmed=True
         )
         expected = list(map(np.concatenate, zip(*batches, strict=True)))
-        if not (error := largest_error(expected, model.outputs(images))) <= TOLERANCE:
+        if not (error := difference(expected, model.outputs(images)).relative) <= TOLERANCE:
             raise PareflowError(
                 f"Converted for Paddle, {source.file} differs from ONNX Runtime by {error:.2g} of "
                 "the largest score, so X2Paddle mistranslates one of its operators."
@@ -87,13 +91,12 @@ class PaddleModel:
             shutil.copyfile(file, kept)
         return model
 
-    def quantize(self, photographs: Crops, options: Options, folder: Path) -> PaddleRecord:
+    def quantize(self, photographs: Dataset, options: PaddleConfig, folder: Path) -> PaddleRecord:
         """Writes the int8 model and its record, unless it has collapsed."""
-        fitting, aside = divide(photographs)
         wanted = options.batch_size * options.batch_nums
-        fitting, aside = fitting.at_most(wanted), aside.at_most(MOST_SET_ASIDE)
+        fitting, aside = photographs.fit.at_most(wanted), photographs.check.at_most(MOST_SET_ASIDE)
         size = self.feed.dimensions[0] or min(options.batch_size, len(fitting))
-        options = replace(options, batch_size=size, batch_nums=-(-len(fitting) // size))
+        options = options.updated(batch_size=size, batch_nums=-(-len(fitting) // size))
         logger.info("calibrating by %s on %d photographs", options.algo, len(fitting))
         draft = PaddleFiles.of(self.process.folder / "int8" / INT8)
         stored = self._stored(fitting, size * options.batch_nums)
@@ -121,9 +124,9 @@ class PaddleModel:
         for file in draft:
             shutil.copyfile(file, folder / file.name)
         record = PaddleRecord(
-            options=asdict(options),
+            options=options.model_dump(),
             int8_operators=list(chosen),
-            preprocessing=asdict(photographs.preprocessing),
+            preprocessing=photographs.preprocessing,
             photographs=len(fitting),
             set_aside=len(aside),
             loss=verdict.loss,
@@ -134,7 +137,7 @@ class PaddleModel:
         return record
 
     def outputs(
-        self, images: Inputs, files: PaddleFiles | None = None, int8: list[str] | None = None
+        self, images: Dataset, files: PaddleFiles | None = None, int8: list[str] | None = None
     ) -> list[Array]:
         """Of this model, or of another version of it."""
         runner = PaddleRunner(
@@ -146,17 +149,17 @@ class PaddleModel:
         ]
         return list(map(np.concatenate, zip(*batches, strict=True)))
 
-    def _stored(self, images: Inputs, count: int) -> Path:
+    def _stored(self, images: Dataset, count: int) -> Path:
         """With repeats, to fill the last batch."""
         file = self.process.folder / "calibration.npy"
         shape = self.feed.arranged(next(iter(images))).shape
         stored: Any = np.lib.format.open_memmap(file, "w+", np.float32, (count, *shape))
         for index in range(count):
-            stored[index] = self.feed.arranged(images.read(images.numbers[index % len(images)]))
+            stored[index] = self.feed.arranged(images[index % len(images)])
         stored.flush()
         return file
 
-    def _choices_of_operators(self, options: Options) -> list[list[str]]:
+    def _choices_of_operators(self, options: PaddleConfig) -> list[list[str]]:
         """Left alone, Paddle Inference runs all that it can in int8, whatever PaddleSlim was told.
 
         Sums and a classifier's head then double the error, and save no time. Other matrix products
@@ -172,11 +175,32 @@ class PaddleModel:
         return with_products + ([_CONVOLUTIONS] if convolutions else [])
 
 
+def build_paddle(model: Artifact, data: Dataset, config: PaddleConfig, out: Path) -> list[Artifact]:
+    """From an ONNX file. What cannot be converted, or collapses, is returned as failed."""
+    source, threads, made = FloatModel.load(model.file), allowed_threads(), []
+
+    def written(precision: str, name: str, *others: str) -> Artifact:
+        program, parameters = PaddleFiles.of(out / name)
+        return model.derived("paddle", precision, program, parameters.name, *others)
+
+    with PaddleProcess(threads, quantizes=True) as process:
+        process.call("start", "ready")  # a broken installation is no fault of the model's
+        try:
+            converted = PaddleModel.converted(process, threads, source, data, out)
+            made.append(written("fp32", FLOAT))
+            converted.quantize(data, config, out)
+            made.append(written("int8", INT8, PaddleRecord.FILE))
+        except PareflowError as error:
+            missing = ["fp32", "int8"][len(made) :]
+            made += [model.absent("paddle", each, error, "failed") for each in missing]
+    return made
+
+
 def _judged(expected: list[Array], actual: list[Array], count: int) -> LossEstimate:
     """Whole numbers, such as the five best classes, count only where there is nothing finer."""
     pairs = list(zip(expected, actual, strict=True))
     return worst(
-        compare(before, sampled(rounded, count), is_scores=True)
+        estimate_loss(before, sampled(rounded, count), Classification())
         for exact, rounded in [pair for pair in pairs if pair[0].dtype.kind == "f"] or pairs
         if (before := sampled(exact, count))
     )

@@ -1,16 +1,14 @@
 """A Paddle model's files, and `paddle.json`: how it was quantized, and how to run it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from pareflow.errors import PareflowError
-from pareflow.formats import Format, listed_in
+from pareflow.formats import Stored
+from pareflow.images.preprocessing import Preprocessing
 
-RECORD = "paddle.json"
 INT8, FLOAT = "model.pdmodel", "model.float.pdmodel"
-_FORMAT = Format("paddle", 1)
-was_written_by_us = listed_in(RECORD, _FORMAT)
 
 
 class PaddleFiles(NamedTuple):
@@ -32,20 +30,12 @@ class PaddleFiles(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PaddleRecord:
+class PaddleRecord(Stored, format="paddle", file="paddle.json"):
     options: dict[str, Any]
     int8_operators: list[str]  # for `enable_mkldnn_int8`; empty means all
-    preprocessing: dict[str, Any]
+    preprocessing: Preprocessing | None
     photographs: int
     set_aside: int
     loss: float  # estimated, in points, on those set aside
     agreement: float | None
     files: dict[str, str]  # the SHA-256 of each that was written with this record
-
-    def save(self, folder: Path) -> None:
-        _FORMAT.write(folder / RECORD, asdict(self))
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        with _FORMAT.reading(folder / RECORD) as content:
-            return cls(**content)

@@ -14,39 +14,33 @@ from onnx import ModelProto, TensorProto, numpy_helper
 from onnx.external_data_helper import uses_external_data
 from onnx.inliner import inline_local_functions
 
-from pareflow.backends.tensorrt.check import distance
 from pareflow.backends.tensorrt.inputs import made_up_inputs
+from pareflow.backends.tensorrt.int8 import INT8_TENSORRT
 from pareflow.backends.tensorrt.signature import Signature
-from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
+from pareflow.graph.difference import difference
+from pareflow.graph.files import read_whole_onnx, write_onnx
 from pareflow.graph.float16 import unfit_for_float16
-from pareflow.graph.nodes import (
-    QDQ,
-    has_float16,
-    name_every_node,
-    precision_of,
-    read_whole_onnx,
-    rebuilt,
-)
+from pareflow.graph.nodes import QDQ, has_float16, name_every_node, precision_of, rebuilt
 from pareflow.graph.sessions import open_session, run_session
+from pareflow.images.dataset import Dataset
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.metadata import card_in
 from pareflow.quantize.cache import Cache
 from pareflow.quantize.calibration import Calibration
 from pareflow.quantize.candidates import Prepared, plainly_rounded
+from pareflow.quantize.config import QuantizeConfig
 from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.guard import guard
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.judge import Judge
-from pareflow.quantize.photographs import Inputs
-from pareflow.quantize.record import INT8_TENSORRT, RECORD, Quantization
+from pareflow.quantize.record import Quantization
 
 logger = logging.getLogger(__name__)
 
 Feeds = Mapping[str, NDArray[Any]]
 Calib = Calibration | str | os.PathLike[str]
-_MAX_LOSS = 1  # points, as `pareflow quantize` has it
 _MOST_ERROR = 0.1  # of the output. ResNets are 0.05 off, and MobileNetV3, which is ruined, 0.7
 _PICTURES = 8
 
@@ -105,7 +99,7 @@ def build_graph(
         logger.info("using %s, which was made from that cache", guarded)
         chosen = read_whole_onnx(guarded)
     elif isinstance(calib, Calibration) and len(calib.files) > 1:
-        chosen = _guarded(source, ranges, *calib.divided(source), threads)
+        chosen = _guarded(source, ranges, calib.inputs(source), threads)
     else:
         chosen, unchecked = _from_the_cache_alone(source, ranges, examples, threads), True
 
@@ -172,7 +166,7 @@ def _peaks(
 def _guarded_graph_beside(cache: Path, source: FloatModel) -> Path | None:
     """`pareflow quantize` left it there, and had photographs to make it with."""
     graph = cache.with_name(INT8_TENSORRT)
-    if not (graph.exists() and cache.with_name(RECORD).exists()):
+    if not (graph.exists() and cache.with_name(Quantization.FILE).exists()):
         return None
     record = Quantization.load(cache.parent)
     made_together = all(record.files.get(f.name) == sha256_of(f) for f in (cache, graph))
@@ -180,10 +174,12 @@ def _guarded_graph_beside(cache: Path, source: FloatModel) -> Path | None:
 
 
 def _guarded(
-    source: FloatModel, ranges: Mapping[str, Range], fitting: Inputs, aside: Inputs, threads: int
+    source: FloatModel, ranges: Mapping[str, Range], data: Dataset, threads: int
 ) -> ModelProto:
-    prepared = Prepared(source.model, ranges, fitting, threads)
-    guarded = guard(prepared, "tensorrt", Judge(source.model, aside, threads), _MAX_LOSS)
+    prepared = Prepared(source.model, ranges, data.fit, threads)
+    guarded = guard(
+        prepared, "tensorrt", Judge(source.model, data.check, threads), QuantizeConfig().max_loss
+    )
     logger.info("%d of %d layers are in int8", len(guarded.layers), len(prepared.layers))
     return guarded.candidates.graph(guarded.layers)
 
@@ -195,7 +191,7 @@ def _from_the_cache_alone(
     graph = plainly_rounded(source.model, ranges)
     exact, rounded = (open_session(each, threads, simulated=True) for each in (source.model, graph))
     errors = [
-        distance(*pair)
+        difference(*pair).rms
         for feeds in examples
         for pair in zip(run_session(exact, feeds), run_session(rounded, feeds), strict=True)
     ]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pareflow.backends.tensorrt import tensorrt8
-from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.cuda.driver import Gpu
 from pareflow.backends.tensorrt.flavour import RTX, Flavour
 from pareflow.backends.tensorrt.networks import Network
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 def build_plan(
     network: Network,
     signature: Signature,
-    settings: Settings,
+    settings: BuildConfig,
     flavour: Flavour,
     gpu: Gpu | None,
     timing_cache: Path,

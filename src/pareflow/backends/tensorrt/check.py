@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pareflow.backends.runner import Arrays
 from pareflow.backends.tensorrt.record import ProfileCheck
 from pareflow.backends.tensorrt.signature import Signature
 from pareflow.errors import PareflowError
+from pareflow.graph.difference import difference
+from pareflow.graph.feed import Arrays
 from pareflow.graph.sessions import open_session, run_session
 
 # Errors are by root mean square, as a share of the output. Rounding to float16, or to TF32 as
@@ -37,8 +38,10 @@ class Reference:
         for name, wanted, near, got in zip(names, expected, nudged, outputs, strict=True):
             bounded = ((wanted >= 0) & (wanted <= 1)).all()
             rounding = _ROUNDING_OF_PROBABILITIES if bounded else _ROUNDING
-            allowed = float(np.fmin(rounding + 3 * distance(wanted, near), _MOST))
-            if not (error := distance(wanted, got)) <= allowed:
+            allowed = float(np.fmin(rounding + 3 * difference(wanted, near).rms, _MOST))
+            if got.size == wanted.size:  # trtexec gives a flat list of numbers
+                got = got.reshape(wanted.shape).astype(wanted.dtype)
+            if (error := difference(wanted, got).rms) > allowed:
                 raise PareflowError(
                     f"At batch {batch}, the {self._precision} engine's '{name}' differs from ONNX "
                     f"Runtime's by {error:.1%}, where {allowed:.1%} is allowed. It was not kept. "
@@ -50,17 +53,6 @@ class Reference:
     def _run(self, inputs: Arrays) -> Sequence[NDArray[Any]]:
         feeds = {each.name: x for each, x in zip(self._signature.inputs, inputs, strict=True)}
         return run_session(self._session, feeds, self._graph)
-
-
-def distance(expected: NDArray[Any], actual: NDArray[Any]) -> float:
-    """For whole numbers, such as classes, it is the share that differ."""
-    if expected.size != actual.size:
-        return float("inf")
-    wanted, got = expected.astype(float).ravel(), actual.astype(float).ravel()
-    if expected.dtype.kind != "f":
-        return float(np.mean(wanted != got))
-    finite = np.isfinite(wanted)
-    return float(np.linalg.norm((got - wanted)[finite]) / (np.linalg.norm(wanted[finite]) or 1))
 
 
 def _nudged(array: NDArray[Any]) -> NDArray[Any]:

@@ -1,10 +1,11 @@
 """What the user may choose about a build."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from pareflow.errors import PareflowError
+from pareflow.sections import BatchSize, Count, Section, Some
 
 MIB = 2**20
 _NAMES = {
@@ -23,36 +24,41 @@ def precision_named(dtype: object) -> str:
     raise PareflowError(f"{dtype!r} is not a dtype for an engine. Choose from: fp32, fp16, int8.")
 
 
-@dataclass(frozen=True)
-class Settings:
-    batch_sizes: Sequence[int] | None = None  # None is the model's own, or 1 and 8
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    use_sparsity: bool = False
-    workspace_size: int | None = None  # in bytes
-    trtexec: Path | None = None
-    device: int = 0
-    optimization_level: int | None = None  # None is TensorRT's default, 3
+class EngineConfig(Section):
+    precisions: Some[Literal["fp32", "fp16", "int8"]] = Field(
+        ["fp32", "fp16", "int8"], description="`int8` needs the variant in `quantize.variants`"
+    )
+    use_sparsity: bool = Field(False, description="Allow sparse kernels, where weights are 2:4")
+    workspace_mib: Count | None = Field(
+        None, description="The most scratch memory for one layer; `null` is all of the GPU's"
+    )
+    trtexec: str | None = Field(
+        None, description="Build through this program, of the same version as Python's TensorRT"
+    )
 
-    def __post_init__(self) -> None:
-        if not all(1 <= size <= 4096 for size in self.batch_sizes or ()):
-            raise PareflowError(f"Batch sizes are from 1 to 4,096, not {self.batch_sizes}.")
-        if not all(size >= 1 for shape in self.shapes.values() for size in shape):
-            raise PareflowError(f"Every size must be at least 1, unlike in {self.shapes}.")
-        if self.optimization_level not in (None, *range(6)):
-            raise PareflowError(
-                f"The optimization level is from 0 to 5, not {self.optimization_level!r}."
-            )
-        if self.workspace_size is not None and self.workspace_size < MIB:
-            raise PareflowError(
-                f"workspace_size is in bytes, and {self.workspace_size} is too few. 1 GiB is 2**30."
-            )
+
+class BuildConfig(EngineConfig):
+    """With what the pipeline takes from elsewhere, or leaves to its default."""
+
+    batch_sizes: list[BatchSize] | None = Field(
+        None, description="Each gets kernels chosen for it. By default the model's own, or 1 and 8"
+    )
+    shapes: dict[str, list[Count]] = Field({}, description="For inputs with free dimensions")
+    device: int = Field(0, ge=0, description="The GPU's number")
+    optimization_level: Annotated[int, Field(ge=0, le=5)] | None = Field(
+        None, description="A lower one tries fewer kernels, and builds sooner. By default 3"
+    )
+
+    @property
+    def workspace_size(self) -> int | None:
+        return self.workspace_mib and self.workspace_mib * MIB
 
     def options(self) -> list[str]:
         """As `pareflow engine` takes them."""
         options = [f"--batch={size}" for size in self.batch_sizes or ()]
         options += [f"--shape={n}={'x'.join(map(str, s))}" for n, s in self.shapes.items()]
         options += ["--sparsity"] if self.use_sparsity else []
-        options += [f"--workspace-mib={self.workspace_size // MIB}"] if self.workspace_size else []
+        options += [f"--workspace-mib={self.workspace_mib}"] if self.workspace_mib else []
         options += [f"--device={self.device}"] if self.device else []
         if self.optimization_level is not None:
             options.append(f"--optimization-level={self.optimization_level}")

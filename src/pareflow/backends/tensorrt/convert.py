@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pareflow.backends.tensorrt.build_graph import BuildGraph, Calib, build_graph
-from pareflow.backends.tensorrt.config import Settings, precision_named
+from pareflow.backends.tensorrt.config import MIB, BuildConfig, precision_named
 from pareflow.backends.tensorrt.cuda.device import index_of
 from pareflow.backends.tensorrt.inputs import signature_of
 from pareflow.backends.tensorrt.record import EngineRecord, HashedFile, record_of
@@ -20,8 +20,8 @@ from pareflow.backends.tensorrt.trials import Trials
 from pareflow.delivery import drafting
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
-from pareflow.graph.nodes import read_onnx
-from pareflow.measure.host import usable_cores
+from pareflow.graph.files import read_onnx
+from pareflow.machine import usable_cores
 
 logger = logging.getLogger(__name__)
 
@@ -47,14 +47,18 @@ def onnx2trt(
     chosen for it. An `optimization_level` below TensorRT's 3 tries fewer, and builds sooner.
     """
     precision = precision_named(dtype)
-    settings = Settings(
+    if workspace_size is not None and workspace_size < MIB:
+        raise PareflowError(
+            f"workspace_size is in bytes, and {workspace_size} is too few. 1 GiB is 2**30."
+        )
+    settings = BuildConfig().updated(
         batch_sizes=None if batch_sizes is None else _whole(batch_sizes),
         shapes={name: _whole(shape) for name, shape in (shapes or {}).items()},
         use_sparsity=bool(use_sparsity),
-        workspace_size=None if workspace_size is None else int(workspace_size),
-        trtexec=None if trtexec_path is None else Path(trtexec_path),
+        workspace_mib=workspace_size and int(workspace_size // MIB),
+        trtexec=None if trtexec_path is None else os.fspath(trtexec_path),
         device=index_of(device),
-        optimization_level=optimization_level,
+        optimization_level=None if optimization_level is None else int(optimization_level),
     )
     onnx, engine = Path(onnx_path), Path(engine_path)
     return build_engine(onnx, engine, precision, calib, settings, Toolchain.find(settings))
@@ -65,7 +69,7 @@ def build_engine(
     engine: Path,
     precision: str,
     calib: Calib | None,
-    settings: Settings,
+    settings: BuildConfig,
     toolchain: Toolchain,
     rebuild: str | None = None,
 ) -> EngineRecord:
@@ -114,7 +118,7 @@ def _whole(sizes: Sequence[int]) -> list[int]:
 
 
 def _command(
-    onnx: Path, engine: Path, graph: BuildGraph, settings: Settings, toolchain: Toolchain
+    onnx: Path, engine: Path, graph: BuildGraph, settings: BuildConfig, toolchain: Toolchain
 ) -> str:
     by_host = engine.parent.name == toolchain.fingerprint.folder
     options = [f"--dtype={graph.precision}", *([f"--cache={graph.cache}"] if graph.cache else [])]

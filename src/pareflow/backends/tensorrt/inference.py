@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from pareflow.backends.runner import Arrays, Runner
+from pareflow.backends.runner import Runner
 from pareflow.backends.tensorrt.cuda.device import Context, index_of
 from pareflow.backends.tensorrt.cuda.driver import Gpu, find_gpu
 from pareflow.backends.tensorrt.cuda.job import Operands
@@ -17,6 +17,7 @@ from pareflow.backends.tensorrt.execution import Execution
 from pareflow.backends.tensorrt.flavour import FULL, choose_flavour, installed_flavours
 from pareflow.backends.tensorrt.record import EngineRecord, Fingerprint, engines_in
 from pareflow.errors import PareflowError, some_of
+from pareflow.graph.feed import Arrays
 
 
 class InferenceTRT(Runner):

@@ -3,19 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, ValueInfoProto, helper
 
 from pareflow.backends.tensorrt.signature import Input, Profile, Signature, profiles_for
 from pareflow.errors import PareflowError, did_you_mean
-from pareflow.graph.nodes import true_inputs
+from pareflow.graph.nodes import dimensions_of, true_inputs
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.images.synthetic import clouds, synthetic_input
+from pareflow.images.synthetic import made_up
 from pareflow.quantize.histogram import Range
 
 DEFAULT_BATCH_SIZES = (1, 8)
-_DISTINCT = 8  # items of a made-up batch, which then repeats
 
 
 def signature_of(
@@ -59,35 +57,23 @@ def made_up_inputs(
     seed: int = 0,
 ) -> list[NDArray[Any]]:
     """Within the range of real ones, as far as a card or a calibration cache tells it."""
-
-    def item(declared: Input, shape: Sequence[int], number: int) -> NDArray[Any]:
-        number += seed * _DISTINCT
-        if preprocessing and tuple(shape) == preprocessing.shape:
-            return synthetic_input(preprocessing, number)
-        if declared.dtype == "uint8":
-            return 255 * clouds(shape, number)
-        if np.dtype(declared.dtype).kind != "f":  # often indices or masks, for which 1 is safe
-            return np.ones(shape)
-        low, high = ranges.get(declared.name, (-2, 2))
-        return low + (high - low) * clouds(shape, number)
-
-    arrays = []
-    for declared in signature.inputs:
-        if declared.batched:
-            items = [item(declared, declared.shape[1:], n) for n in range(min(batch, _DISTINCT))]
-            values = np.resize(np.stack(items), declared.shape_at(batch))
-        else:
-            values = item(declared, declared.shape, 0)
-        arrays.append(np.asarray(values, declared.dtype, order="C"))
-    return arrays
+    return [
+        made_up(
+            each.shape_at(batch),
+            each.dtype,
+            seed=seed,
+            batched=each.batched,
+            preprocessing=preprocessing,
+            span=ranges.get(each.name, (-2, 2)),
+        )
+        for each in signature.inputs
+    ]
 
 
 def _sizes(value: ValueInfoProto) -> list[int | None]:
     if not value.type.tensor_type.HasField("shape"):
         raise PareflowError(f"TensorRT needs input '{value.name}' to be a tensor of known rank.")
-    return [
-        size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim
-    ]
+    return dimensions_of(value)
 
 
 def _settled(

@@ -7,9 +7,8 @@ import onnx_ir as ir
 from onnx import ModelProto, TensorProto
 
 from pareflow.backends.tensorrt.build_graph import BuildGraph
-from pareflow.delivery import write_onnx
+from pareflow.graph.files import read_onnx, read_whole_onnx, write_onnx
 from pareflow.graph.float16 import to_float16
-from pareflow.graph.nodes import read_onnx, read_whole_onnx
 from pareflow.graph.rewriting import Rewrite
 
 # These only move values, so it makes no difference whether a cast comes before or after.

@@ -4,18 +4,16 @@ import hashlib
 import logging
 import platform
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from pareflow.backends.tensorrt.cuda.driver import Gpu
 from pareflow.backends.tensorrt.signature import Signature
 from pareflow.errors import PareflowError
-from pareflow.formats import Format, sha256_of
+from pareflow.formats import Stored, sha256_of
 
 logger = logging.getLogger(__name__)
-
-_FORMAT = Format("engine", 1)
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class ProfileCheck:
 
 
 @dataclass(frozen=True)
-class EngineRecord:
+class EngineRecord(Stored, format="engine"):
     fingerprint: Fingerprint
     precision: str
     signature: Signature
@@ -85,7 +83,7 @@ class EngineRecord:
     accuracy_unchecked: bool = False  # int8 from a cache alone
 
     def save(self, engine: Path) -> None:
-        _FORMAT.write(record_of(engine), asdict(self))
+        self.write(record_of(engine))
 
     @classmethod
     def load(cls, engine: Path) -> Self:
@@ -94,16 +92,7 @@ class EngineRecord:
                 f"{engine} has no {record_of(engine).name} beside it, so there is no telling which "
                 "GPU it is for. Build one here: pareflow engine MODEL.onnx -o FOLDER"
             )
-        with _FORMAT.reading(record_of(engine)) as content:
-            cache = content.pop("cache")
-            return cls(
-                fingerprint=Fingerprint(**content.pop("fingerprint")),
-                signature=Signature.from_json(content.pop("signature")),
-                onnx=HashedFile(**content.pop("onnx")),
-                cache=cache and HashedFile(**cache),
-                trials=[ProfileCheck(**trial) for trial in content.pop("trials")],
-                **content,
-            )
+        return cls.read(record_of(engine))
 
     def warn_if_unchecked(self, engine: Path) -> None:
         if self.accuracy_unchecked:

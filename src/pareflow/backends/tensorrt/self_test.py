@@ -9,7 +9,7 @@ import onnx
 from onnx import ModelProto, numpy_helper
 
 from pareflow.backends.tensorrt.check import Reference
-from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.convert import build_engine
 from pareflow.backends.tensorrt.inference import InferenceTRT
 from pareflow.backends.tensorrt.inputs import made_up_inputs
@@ -45,7 +45,7 @@ def small_network() -> ModelProto:
 
 def self_test(device: int) -> None:
     """Raises at the first failure, or where engines cannot run."""
-    settings = Settings(batch_sizes=[1, 4], device=device, optimization_level=0)
+    settings = BuildConfig(batch_sizes=[1, 4], device=device, optimization_level=0)
     toolchain = Toolchain.that_runs(settings)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)

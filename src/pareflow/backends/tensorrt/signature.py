@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,11 +36,6 @@ class Signature:
     outputs: list[str]
     profiles: list[Profile]  # ascending, and without gaps
     dynamic: list[str]  # the inputs for which the model leaves a size open
-
-    @classmethod
-    def from_json(cls, values: dict[str, Any]) -> Self:
-        inputs = [Input(**each) for each in values.pop("inputs")]
-        return cls(inputs, profiles=[Profile(*each) for each in values.pop("profiles")], **values)
 
     def arranged(self, given: Any) -> Operands:
         """From one array, a list in the model's order, or a dictionary by name."""

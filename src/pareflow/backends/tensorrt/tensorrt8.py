@@ -15,12 +15,12 @@ from onnx import shape_inference
 from onnx_ir.passes.common import NameFixPass
 
 from pareflow.backends.tensorrt.build_graph import BuildGraph
-from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.networks import Network, with_bytes_cast_first
 from pareflow.backends.tensorrt.signature import Profile, Signature
-from pareflow.delivery import write_onnx
 from pareflow.errors import PareflowError, some_of
-from pareflow.graph.nodes import QDQ, read_onnx, read_whole_onnx
+from pareflow.graph.files import read_onnx, read_whole_onnx, write_onnx
+from pareflow.graph.nodes import QDQ
 from pareflow.graph.opsets import PORTABLE_OPSET, lower_opset, state_kernel_shapes
 from pareflow.graph.rewriting import Rewrite, spell_out_layer_normalization
 
@@ -92,8 +92,8 @@ def trtexec_flags(network: Network) -> list[str]:
     return flags
 
 
-def known_settings(settings: Settings, version: tuple[int, ...]) -> Settings:
-    return replace(settings, optimization_level=None) if version < (8, 6) else settings
+def known_settings(settings: BuildConfig, version: tuple[int, ...]) -> BuildConfig:
+    return settings.updated(optimization_level=None) if version < (8, 6) else settings
 
 
 def in_one_profile(signature: Signature) -> Signature:

@@ -10,7 +10,7 @@ import platformdirs
 from pareflow.backends.tensorrt import tensorrt8
 from pareflow.backends.tensorrt.build_graph import BuildGraph
 from pareflow.backends.tensorrt.builder import build_plan
-from pareflow.backends.tensorrt.config import Settings
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.cuda.device import Context
 from pareflow.backends.tensorrt.cuda.driver import Gpu, cuda_version, find_gpu, require_gpu
 from pareflow.backends.tensorrt.flavour import (
@@ -36,7 +36,7 @@ class Toolchain:
     trtexec: Trtexec | None = None
 
     @classmethod
-    def find(cls, settings: Settings) -> Self:
+    def find(cls, settings: BuildConfig) -> Self:
         """Without a GPU, RTX can still show that a graph builds."""
         if settings.trtexec:
             trtexec = Trtexec.at(settings.trtexec)
@@ -46,7 +46,7 @@ class Toolchain:
         return cls.that_runs(settings)
 
     @classmethod
-    def that_runs(cls, settings: Settings) -> Self:
+    def that_runs(cls, settings: BuildConfig) -> Self:
         """One whose engines `InferenceTRT` can load here."""
         gpu, flavour = require_gpu(settings.device), choose_flavour()
         flavour.require_support(gpu, cuda_version())
@@ -72,7 +72,7 @@ class Toolchain:
         return tensorrt8.in_one_profile(signature) if one_only else signature
 
     def build(
-        self, graph: BuildGraph, engine: Path, signature: Signature, settings: Settings
+        self, graph: BuildGraph, engine: Path, signature: Signature, settings: BuildConfig
     ) -> None:
         """Its other files go beside `engine`."""
         tool, parsed = self.trtexec or self.flavour, engine.with_suffix(".onnx")

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from pareflow.backends.runner import Arrays
 from pareflow.backends.tensorrt.build_graph import BuildGraph
 from pareflow.backends.tensorrt.check import Reference
 from pareflow.backends.tensorrt.inference import InferenceTRT
 from pareflow.backends.tensorrt.inputs import made_up_inputs
 from pareflow.backends.tensorrt.record import EngineRecord, ProfileCheck
 from pareflow.backends.tensorrt.trtexec import Trtexec
-from pareflow.measure.host import usable_cores
+from pareflow.graph.feed import Arrays
+from pareflow.machine import usable_cores
 
 
 class Trials:

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pareflow.backends.runner import Arrays
 from pareflow.backends.tensorrt import tensorrt8
-from pareflow.backends.tensorrt.config import MIB, Settings
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.flavour import OLDEST, STRONGLY_TYPED
 from pareflow.backends.tensorrt.networks import Network
 from pareflow.backends.tensorrt.signature import Signature
 from pareflow.errors import PareflowError, first_line, some_of
+from pareflow.graph.feed import Arrays
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,8 @@ class Trtexec:
     numbers: tuple[int, int, int]  # of its version
 
     @classmethod
-    def at(cls, path: Path) -> Self:
+    def at(cls, named: str | Path) -> Self:
+        path = Path(named).expanduser()
         if not (found := shutil.which(path) or shutil.which(path.absolute())):
             raise PareflowError(
                 f"{path} is not a program. It is often /usr/src/tensorrt/bin/trtexec."
@@ -53,7 +54,7 @@ class Trtexec:
         network: Network,
         engine: Path,
         signature: Signature,
-        settings: Settings,
+        settings: BuildConfig,
         timings: Path,
     ) -> None:
         logger.info("building with trtexec %s, which may take minutes", self)
@@ -78,7 +79,7 @@ class Trtexec:
         network: Network,
         engine: Path,
         signature: Signature,
-        settings: Settings,
+        settings: BuildConfig,
         timings: Path,
     ) -> list[str]:
         flags = [f"--onnx={network.file.absolute()}", f"--saveEngine={engine}"]
@@ -92,7 +93,7 @@ class Trtexec:
         if settings.use_sparsity:
             flags.append("--sparsity=enable")
         if settings.workspace_size:  # with no unit, which 10.0 would apply twice
-            flags.append(f"--memPoolSize=workspace:{settings.workspace_size // MIB}")
+            flags.append(f"--memPoolSize=workspace:{settings.workspace_mib}")
         for index, (low, high) in enumerate(signature.profiles if signature.dynamic else []):
             flags += [] if self.is_8 else [f"--profile={index}"]
             sizes = {"min": low, "opt": high, "max": high}

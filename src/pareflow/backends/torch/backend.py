@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,36 +13,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pareflow.backends.runner import Arrays, Device, Runner
-from pareflow.devices import choose_device
+from pareflow.backends.backend import Backend
+from pareflow.backends.runner import Runner
+from pareflow.backends.torch.isolated import IsolatedTorchRunner
+from pareflow.devices import ran_on
 from pareflow.errors import first_line
+from pareflow.graph.feed import Arrays
+from pareflow.models.artifact import Artifact
 from pareflow.models.checkpoint import load_checkpoint
+from pareflow.models.torch_device import torch_device
+from pareflow.sections import Device
 
 logger = logging.getLogger(__name__)
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16}
 _WARM_UPS = 3  # TorchScript and cuDNN choose their kernels in these, which a capture forbids
-
-
-def torch_device(device: Device) -> str:
-    return choose_device(device, "PyTorch", _try_gpu)
-
-
-def _try_gpu() -> str | None:
-    """`torch.cuda.is_available` is true even of a GPU that this build has no kernels for."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # they say the same, at length
-            ones = torch.ones(1, 1, 3, 3, device="cuda")
-            torch.nn.functional.conv2d(ones, ones).item()  # cuDNN has kernels of its own
-    # The assertion is that of a build without CUDA.
-    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
-        return first_line(error).partition(". ")[0]
-    return None
-
-
-def precisions_on(device: Device) -> list[str]:
-    """On a CPU, float16 is seldom faster."""
-    return ["fp32", "fp16"] if torch_device(device) == "cuda" else ["fp32"]
 
 
 class TorchRunner(Runner):
@@ -56,7 +42,6 @@ class TorchRunner(Runner):
         threads: int,
         device: Device = "auto",
         precision: str = "fp32",
-        trust: bool = False,
     ) -> None:
         self.device, self.threads, self.precision = torch_device(device), threads, precision
         # Before any other work: worker threads inherit the flag only when they start.
@@ -65,7 +50,7 @@ class TorchRunner(Runner):
         if self.device == "cuda":
             torch.backends.cudnn.benchmark = True
 
-        self._module = load_checkpoint(checkpoint, trust=trust).module.to(self.device)
+        self._module = load_checkpoint(checkpoint).module.to(self.device)
         self._passes: dict[tuple[int, ...], _Pass] = {}
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
@@ -148,3 +133,23 @@ def freeze(
         with suppress(RuntimeError):
             return traced(*way)
     return traced(*last)
+
+
+class PyTorch(Backend):
+    name = "torch"
+
+    def describe(self, device: Device) -> str:
+        return f"{torch.__version__}, {ran_on(torch_device(device))}"
+
+    def open(self, model: Artifact, *, threads: int, device: Device) -> Runner:
+        return TorchRunner(model.file, threads=threads, device=device, precision=model.precision)
+
+    def serve(self, model: Artifact, *, threads: int, device: Device) -> Runner:
+        return IsolatedTorchRunner(partial(self.open, model, threads=threads, device=device))
+
+    def precisions(self, model: Artifact, device: Device) -> list[str]:
+        """On a CPU, float16 is seldom faster."""
+        return ["fp32", "fp16"] if torch_device(device) == "cuda" else ["fp32"]
+
+
+BACKEND = PyTorch()

@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
 from threading import Thread
@@ -12,8 +13,9 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import NDArray
 
-from pareflow.backends.runner import Arrays, Runner
+from pareflow.backends.runner import Runner
 from pareflow.errors import PareflowError
+from pareflow.graph.feed import Arrays
 
 T = TypeVar("T")
 Jobs = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
@@ -25,7 +27,7 @@ class IsolatedTorchRunner(Runner):
     runtime = "torch"
 
     def __init__(self, opening: Callable[[], Runner]) -> None:
-        self._opening = opening
+        self._opening = partial(copy_context().run, opening)  # which holds what the user trusts
         self._start()
         self.device, self.threads = self._inner.device, self._inner.threads
         self.precision = self._inner.precision
@@ -34,9 +36,6 @@ class IsolatedTorchRunner(Runner):
         if self._process != os.getpid():  # a fork has none of its parent's threads
             self._start()
         return self._call(partial(self._inner.run, inputs))
-
-    def prepare(self, inputs: Arrays) -> Callable[[], object]:
-        return partial(self.run, inputs)
 
     def close(self) -> None:
         self._inner.close()

@@ -13,19 +13,20 @@ from datetime import datetime
 import torch
 from torch import nn
 
-from pareflow.backends.runner import Device
-from pareflow.backends.torch.backend import torch_device
 from pareflow.errors import PareflowError, first_line
 from pareflow.layers import Im2ColConv, QuantizedIm2ColConv
-from pareflow.measure.host import describe_host, usable_cores
+from pareflow.machine import usable_cores
+from pareflow.measure.host import describe_host
 from pareflow.measure.stopwatch import Stopwatch
+from pareflow.measure.training.config import IM2COL, INT8, NATIVE, TrainingConfig
 from pareflow.measure.training.forecast import Forecast, Seen, with_pilots
 from pareflow.measure.training.memory import available_memory
-from pareflow.measure.training.results import IM2COL, INT8, NATIVE, Case, Protocol, TrainingResults
+from pareflow.measure.training.results import Case, TrainingResults
 from pareflow.measure.training.step import TrainingStep
 from pareflow.measure.training.trial import Trial
 from pareflow.models.card import Card
 from pareflow.models.classifier import Classifier
+from pareflow.models.torch_device import torch_device
 
 logger = logging.getLogger(__name__)
 
@@ -39,15 +40,13 @@ _COPIES: dict[str, Callable[[nn.Module], nn.Module]] = {
 def benchmark_training(
     models: Mapping[str, Classifier],
     baseline: str,
-    protocol: Protocol,
+    protocol: TrainingConfig,
     *,
-    threads: int | None = None,
-    device: Device = "auto",
     clock: Callable[[], float] = time.perf_counter,
 ) -> TrainingResults:
     """Sets torch's threads, seed and arithmetic for the process. The models are left untouched."""
-    started, chosen = datetime.now().astimezone(), torch_device(device)
-    threads = threads or usable_cores()
+    started, chosen = datetime.now().astimezone(), torch_device(protocol.device)
+    threads = protocol.threads or usable_cores()
     protocol = _settled(protocol, models[baseline].card, chosen)
     torch.set_flush_denormal(True)
     torch.set_num_threads(threads)
@@ -79,21 +78,20 @@ def benchmark_training(
     )
 
 
-def _settled(protocol: Protocol, card: Card, device: str) -> Protocol:
+def _settled(protocol: TrainingConfig, card: Card, device: str) -> TrainingConfig:
     if (protocol.classes or 0) > card.outputs:
         raise PareflowError(
             f"training.classes is {protocol.classes}, but the model has {card.outputs} outputs."
         )
     size = protocol.image_size or list(card.preprocessing.shape[1:])
-    return replace(
-        protocol,
+    return protocol.updated(
         image_size=[size, size] if isinstance(size, int) else size,
         classes=protocol.classes or card.outputs,
         cuda_graphs=protocol.cuda_graphs and device == "cuda",
     )
 
 
-def _take_turns(contenders: list["_Contender"], batch: int, protocol: Protocol) -> list[Case]:
+def _take_turns(contenders: list["_Contender"], batch: int, protocol: TrainingConfig) -> list[Case]:
     for contender in contenders:
         contender.begin(batch)
         contender.warm_up()
@@ -111,7 +109,7 @@ class _Contender:
     variant: str
     model: Classifier
     convolution: str
-    protocol: Protocol
+    protocol: TrainingConfig
     device: str
     clock: Callable[[], float]
     _trial: Trial | None = None

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from pareflow.measure.stopwatch import Stopwatch
+from pareflow.measure.training.config import TrainingConfig
 from pareflow.measure.training.memory import peak_allocation
-from pareflow.measure.training.results import Protocol, Run
+from pareflow.measure.training.results import Run
 
 _SETTLING_STEPS = 3  # on a GPU, while cuDNN tunes itself and the libraries set up
 
@@ -21,7 +22,7 @@ class TrainingStep:
         module: nn.Module,
         images: Tensor,
         labels: Tensor,
-        protocol: Protocol,
+        protocol: TrainingConfig,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self.module = module.train().requires_grad_()

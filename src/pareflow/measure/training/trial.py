@@ -7,8 +7,9 @@ from dataclasses import replace
 from statistics import median
 
 from pareflow.measure.stopwatch import Stopwatch
+from pareflow.measure.training.config import TrainingConfig
 from pareflow.measure.training.layers import time_layers
-from pareflow.measure.training.results import Case, LayerTime, Protocol, Run
+from pareflow.measure.training.results import Case, LayerTime, Run
 from pareflow.measure.training.step import TrainingStep
 
 FEWEST_STEPS = 3  # one to warm up and find the peak memory, one timed, and one for the layers
@@ -18,7 +19,7 @@ _WARM_UP_SHARE, _LAYERS_SHARE = 0.2, 0.1  # of a time that is too short for ever
 class Trial:
     """Call `warm_up`, then `profile` in turn with other trials, then `finish`."""
 
-    def __init__(self, step: TrainingStep, protocol: Protocol, watch: Stopwatch) -> None:
+    def __init__(self, step: TrainingStep, protocol: TrainingConfig, watch: Stopwatch) -> None:
         self._step, self._protocol, self._watch = step, protocol, watch
         self._allowed = protocol.max_seconds or math.inf
         self._warmups = self._runs = 0

@@ -1,38 +1,14 @@
-"""The `model` and `data` sections: what the user brings."""
+"""The `data` section, and changes to a model's preprocessing."""
 
-import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from pareflow.errors import did_you_mean
-from pareflow.models.files import companions, framework_of, names_code
-from pareflow.sections import (
-    Count,
-    File,
-    Section,
-    Seed,
-    Size,
-    existing_file,
-    locate,
-    neighbours,
-)
+from pareflow.sections import Count, Section, Seed, Size, existing_file, locate, neighbours
 
 BUILT_IN_PHOTOGRAPHS = ("sample", "imagenette")
-
-
-def _source(source: str) -> str:
-    if framework_of(source):
-        return existing_file(source)
-    if not re.fullmatch(r"(timm|torchvision):\S+|\w+(\.\w+)*:\w+", source):
-        is_name = re.fullmatch(r"[\w.]+", source) and not locate(source).exists()
-        raise ValueError(
-            f"'{source}' is not timm:NAME, torchvision:NAME, package.module:function, or an .onnx, "
-            ".keras, .h5 or fastai .pkl file."
-            + (f" Did you mean 'timm:{source}'?" if is_name else " A state dict goes in `weights`.")
-        )
-    return source
 
 
 def _photographs(source: str) -> str:
@@ -53,10 +29,12 @@ def _on_unit_scale(values: list[float]) -> list[float]:
 
 
 _PER_CHANNEL = (Field(min_length=1, max_length=3), AfterValidator(_on_unit_scale))
+
+
 Photographs = Annotated[str, AfterValidator(_photographs)]
 
 
-class PreprocessingParams(Section):
+class PreprocessingConfig(Section):
     resize: Size | None = Field(None, description="The shorter side, or `[height, width]`")
     resize_side: Literal["shorter", "longer"] | None = Field(
         None, description="The side that a single `resize` sets"
@@ -75,46 +53,16 @@ class PreprocessingParams(Section):
     channels: Literal["rgb", "bgr", "grey"] | None = Field(None, description="In the model's order")
 
 
-class ModelParams(Section):
-    source: Annotated[str, AfterValidator(_source)] = Field(
-        description="`timm:NAME`, `torchvision:NAME`, `package.module:function`, or an ONNX, Keras "
-        "or fastai file"
-    )
-    weights: File | None = Field(None, description="A file with a state dict for that architecture")
-    trust: bool = Field(
-        False, description="Lets a fastai or Keras file run its code while it is loaded"
-    )
-    preprocessing: PreprocessingParams = Field(
-        PreprocessingParams(), description="Changes to the model's own"
-    )
+class Archive(Section):
+    """A tar file with `train/` and `val/` inside one folder, each with a folder per class."""
 
-    @model_validator(mode="after")
-    def _a_file_has_its_weights(self) -> Self:
-        if self.weights and framework_of(self.source):
-            raise ValueError(f"{self.source} has its own weights. Set `weights` to null.")
-        return self
-
-    def user_files(self) -> dict[str, Path]:
-        if framework_of(self.source):
-            file = locate(self.source)
-            return {"source": file} | {other.name: other for other in companions(file)}
-        return {"weights": locate(self.weights)} if self.weights else {}
-
-    def user_modules(self) -> list[str]:
-        """Their code is an input of every step that builds the model."""
-        if framework := framework_of(self.source):
-            return [framework]
-        return [self.source.partition(":")[0]] if names_code(self.source) else []
-
-
-class ArchiveParams(Section):
     url: str = Field(pattern=r"^https?://", description="Of a `.tgz` with Imagenette's layout")
     checksum: str = Field(
         pattern=r"^(md5:[0-9a-f]{32}|sha256:[0-9a-f]{64})$", description="`sha256:...` or `md5:...`"
     )
 
 
-class DataParams(Section):
+class DataConfig(Section):
     calibration: Photographs = Field(
         "sample",
         description="`sample`, `imagenette` or a folder. Write `./sample` for a folder so named",
@@ -133,7 +81,7 @@ class DataParams(Section):
         "similar", description="`identical` counts resized and recompressed copies as new"
     )
     seed: Seed = Field(0, description="Seeds the draw and the hold-out split")
-    imagenette: ArchiveParams | None = Field(None, description="Another place to get it from")
+    imagenette: Archive | None = Field(None, description="Another place to get it from")
 
     def user_files(self) -> dict[str, Path]:
         sources = {"calibration": self.calibration, "evaluation": self.evaluation}

@@ -1,45 +1,15 @@
-"""The sections that say how models are timed, scored and chosen."""
+"""The `training` section."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from pareflow.sections import (
-    BatchSize,
-    Count,
-    Device,
-    Distinct,
-    Points,
-    Section,
-    Seed,
-    Size,
-    Some,
-    Threads,
-)
+from pareflow.sections import BatchSize, Count, Device, Distinct, Section, Seed, Size, Threads
+
+IM2COL, INT8, NATIVE = "im2col", "im2col-int8", "native"
 
 
-class MeasureParams(Section):
-    runtimes: Some[Literal["onnxruntime", "torch"]] = Field(
-        ["onnxruntime", "torch"], description="For the float models"
-    )
-    device: Device = Field(
-        "auto", description="`auto` uses a GPU where the runtime can, and `cuda` insists on one"
-    )
-
-
-class LatencyParams(Section):
-    batch_sizes: Some[BatchSize] = Field(
-        [1, 8], description="Each up to 4,096. The first is the one that the report decides by"
-    )
-    threads: Threads | None = Field(
-        None, description="`null` is every physical core that the process may use"
-    )
-    seconds: float = Field(
-        2, ge=0.01, le=3600, description="Of timed runs, per model, runtime and batch size"
-    )
-
-
-class TrainingParams(Section):
+class TrainingConfig(Section):
     batch_sizes: Distinct[BatchSize] = Field([1, 5, 10, 100], description="`[]` turns the step off")
     profiles: int = Field(5, ge=1, le=1000, description="Repeats of the whole measurement")
     runs: Count = Field(100, description="Steps per profile")
@@ -65,11 +35,6 @@ class TrainingParams(Section):
     threads: Threads | None = Field(None, description="As `latency.threads`")
     device: Device = Field("auto", description="As `measure.device`")
 
-
-class ReportParams(Section):
-    max_accuracy_loss: Points = Field(
-        1, description="The most points of top-1 that the recommended model may lose"
-    )
-    min_agreement: Points = Field(
-        95, description="Without labels, the least that it must agree with the original, in percent"
-    )
+    @property
+    def convolutions(self) -> list[str]:
+        return [IM2COL, *[INT8] * self.quantize, *[NATIVE] * self.native]

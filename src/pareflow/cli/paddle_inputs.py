@@ -1,67 +1,40 @@
-"""The ways in: a variant of the pipeline, an ONNX file, a Paddle model, or an XML config."""
+"""What `pareflow paddle` takes: an ONNX file, a Paddle model, or an XML config of those."""
 
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pareflow.backends.absences import Absence, note_absence
-from pareflow.backends.paddle.config import Options
+from pareflow.backends.paddle.config import PaddleConfig
 from pareflow.backends.paddle.dl_benchmark import read_configs
 from pareflow.backends.paddle.process import PaddleProcess
-from pareflow.backends.paddle.quantizer import MOST_SET_ASIDE, PaddleModel
-from pareflow.backends.paddle.record import (
-    FLOAT,
-    INT8,
-    RECORD,
-    PaddleFiles,
-    was_written_by_us,
-)
+from pareflow.backends.paddle.quantizer import MOST_SET_ASIDE, PaddleModel, build_paddle
+from pareflow.backends.paddle.record import FLOAT, INT8, PaddleFiles, PaddleRecord
+from pareflow.cli.photographs import preprocessing_of, stated_preprocessing
 from pareflow.delivery import delivering
 from pareflow.errors import PareflowError
-from pareflow.graph.feed import Feed
 from pareflow.images.crops import Crops
 from pareflow.images.folders import find_photographs
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sets import draw_from_folder
-from pareflow.measure.host import usable_cores
+from pareflow.machine import usable_cores
+from pareflow.models.artifact import onnx_artifact
 from pareflow.models.files import require_file
-from pareflow.quantize.float_model import FloatModel
-from pareflow.quantize.photographs import Inputs
-from pareflow.quantize.standalone import preprocessing_for
 
 logger = logging.getLogger(__name__)
 
-_FILES = [*(file.name for name in (INT8, FLOAT) for file in PaddleFiles.of(Path(name))), RECORD]
-
-
-def quantize_variant(
-    variant: str, onnx: Path, photographs: Crops, options: Options, folder: Path, threads: int
-) -> None:
-    """A model that Paddle cannot convert, or that collapses, is noted for the report."""
-    images, missing = Inputs.of(photographs), ["fp32", "int8"]
-    with PaddleProcess(threads, quantizes=True) as process:
-        process.call("start", "ready")  # a broken installation is no fault of the model's
-        try:
-            model = PaddleModel.converted(process, threads, FloatModel.load(onnx), images, folder)
-            missing.remove("fp32")
-            model.quantize(photographs, options, folder)
-        except PareflowError as error:
-            for precision in missing:
-                note_absence(Absence(variant, "paddle", precision, "failed", str(error)), folder)
+_FILES = [file.name for name in (INT8, FLOAT) for file in PaddleFiles.of(Path(name))]
+_FILES.append(PaddleRecord.FILE)
 
 
 def quantize_onnx(
-    folder: Path, onnx: Path, images: Path, changes: Mapping[str, Any] | None, options: Options
+    folder: Path, onnx: Path, images: Path, changes: str | None, options: PaddleConfig
 ) -> None:
-    source, threads = FloatModel.load(onnx), usable_cores()
-    source.warn_if_assumed(changes)
-    preprocessing = preprocessing_for(onnx, Feed.of(source.model), source.preprocessing, changes)
-    with delivering(folder, _FILES, was_written_by_us) as draft:
+    preprocessing = preprocessing_of(onnx, changes)
+    with delivering(folder, _FILES, PaddleRecord.accounts_for) as draft:
         photographs = _drawn(images, draft, preprocessing, options)
-        with PaddleProcess(threads, quantizes=True) as process:
-            model = PaddleModel.converted(process, threads, source, Inputs.of(photographs), draft)
-            model.quantize(photographs, options, draft)
+        if not (int8 := build_paddle(onnx_artifact(onnx), photographs, options, draft)[-1]).exists:
+            raise PareflowError(int8.reason)
 
 
 def quantize_paddle(
@@ -69,7 +42,7 @@ def quantize_paddle(
     files: PaddleFiles,
     images: Path,
     changes: Mapping[str, Any] | None,
-    options: Options,
+    options: PaddleConfig,
     input_name: str = "",
 ) -> None:
     _require_inputs(files, images)
@@ -79,7 +52,7 @@ def quantize_paddle(
     if INT8 not in names:
         raise PareflowError(f"The int8 model would replace {files.program}. Choose another folder.")
     with (
-        delivering(folder, names, was_written_by_us) as draft,
+        delivering(folder, names, PaddleRecord.accounts_for) as draft,
         PaddleProcess(threads, quantizes=True) as process,
     ):
         model = PaddleModel.open(process, threads, files)
@@ -89,11 +62,11 @@ def quantize_paddle(
             changes = {**changes, "channels": "grey"}
         if changes and "resize" in changes and not all(model.feed.size):
             changes = {"crop": changes["resize"], **changes}
-        preprocessing = preprocessing_for(files.program, model.feed, None, changes)
+        preprocessing = stated_preprocessing(files.program, model.feed, changes)
         model.quantize(_drawn(images, draft, preprocessing, options), options, draft)
 
 
-def quantize_configs(file: Path, defaults: Options) -> None:
+def quantize_configs(file: Path, defaults: PaddleConfig) -> None:
     """All are read before any is run, and one that fails does not stop the rest."""
     configs, failed = read_configs(file, defaults), []
     if len({config.output.resolve() for config in configs}) < len(configs):
@@ -131,7 +104,7 @@ def _require_inputs(files: PaddleFiles, images: Path) -> None:
     find_photographs(images)
 
 
-def _drawn(images: Path, draft: Path, preprocessing: Preprocessing, options: Options) -> Crops:
+def _drawn(images: Path, draft: Path, preprocessing: Preprocessing, options: PaddleConfig) -> Crops:
     """Enough for the batches, and for some dozens to be set aside."""
     count = max(3 * options.batch_size * options.batch_nums // 2, 3 * MOST_SET_ASIDE)
     return draw_from_folder(images, draft / "calibration", preprocessing, count)

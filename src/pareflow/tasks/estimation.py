@@ -1,43 +1,37 @@
-"""How far one output has moved from the float model's, in points, without labels."""
+"""How far one output has moved from the float model's, in points, whatever its task may be."""
 
-import math
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import log_softmax, logsumexp, softmax
 
 from pareflow.graph.feed import Array
+from pareflow.tasks.classification import Classification, add_up_to_one
+from pareflow.tasks.task import LossEstimate, Task
 
 _SAMPLE = 2**14  # of a large output's values, per photograph
-_LEAST_CONFIDENCE = 0.75
 _FEWEST_VALUES = 8  # from which to tell a channel's variance
 _NOISE_IN_SCORES = 0.1  # its weight: class scores bear far more noise than their top-1 shows
 
 
-class Output(NamedTuple):
+class SampledOutput(NamedTuple):
     values: Array  # photographs × picks
     shape: tuple[int, ...]  # for one photograph, less its dimensions of 1
     picks: Array  # the flat positions of the values kept
     is_row: bool  # laid out as class scores are: [batch, n], or pooled to [batch, n, 1, 1]
 
 
-class LossEstimate(NamedTuple):
-    loss: float
-    steady_loss: float  # from no count of rare events, and so fit to rank by
-    agreement: float | None  # in percent; None if the output cannot be class scores
-
-
-def sampled(output: Any, batch: int) -> Output | None:
+def sampled(output: Any, batch: int) -> SampledOutput | None:
     """None for an output that is not numbers."""
     if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub" or not output.size:
         return None
     rows = output if output.ndim and len(output) <= batch else output[None]
     shape = tuple(size for size in rows.shape[1:] if size > 1) or (1,)
     is_row = len(shape) == 1 and shape != (1,) and rows.ndim != 3
-    return Output(rows.reshape(len(rows), -1)[:, _picks(shape)], shape, _picks(shape), is_row)
+    return SampledOutput(
+        rows.reshape(len(rows), -1)[:, _picks(shape)], shape, _picks(shape), is_row
+    )
 
 
 @cache
@@ -55,38 +49,31 @@ def worst(verdicts: Iterable[LossEstimate]) -> LossEstimate:
     return LossEstimate(max(losses), max(steady_losses), agreement)
 
 
-def compare(expected: Output, actual: Output | None, *, is_scores: bool = False) -> LossEstimate:
-    """`is_scores` where the output is known to be class scores. Otherwise it only may be."""
+def estimate_loss(
+    expected: SampledOutput, actual: SampledOutput | None, task: Task | None = None
+) -> LossEstimate:
+    """Without a `task`, a row of values may or may not be class scores."""
     if not actual or expected.shape != actual.shape or not np.isfinite(actual.values).all():
         return LossEstimate(100.0, 100.0, None)
     if expected.values.dtype.kind != "f":
         changed = 100 * float(np.mean(expected.values != actual.values))
         return LossEstimate(changed, changed, None)
     before, after = expected.values.astype(np.float64), actual.values.astype(np.float64)
-    are_chances = expected.shape[0] > 1 and len(expected.shape) == 1 and _add_up_to_one(before)
+    are_chances = expected.shape[0] > 1 and len(expected.shape) == 1 and add_up_to_one(before)
     if not (expected.is_row or are_chances):
         noise = _noise(before, after, expected)
         return LossEstimate(noise, noise, None)
 
-    if are_chances:
-        is_scores = True
-        before, after = (np.log(np.maximum(chances, 1e-30)) for chances in (before, after))
-    best, sharpening = before.argmax(axis=1), _sharpening(before)
-    loss, steady = _top1_loss(sharpening * before, sharpening * after)
-    agreement = 100 * float(np.mean(best == after.argmax(axis=1)))
-    if is_scores:
+    loss, steady, agreement = (task or Classification()).estimate_loss(before, after)
+    if task or are_chances:
         return LossEstimate(loss, steady, agreement)
     # Where one column nearly always wins, as among a box's corners, top-1 says nothing.
-    classifies = np.bincount(best).max() <= len(best) / 2
+    classifies = np.bincount(before.argmax(axis=1)).max() <= len(before) / 2
     noise = _noise(before, after, expected) * (_NOISE_IN_SCORES if classifies else 1)
     return LossEstimate(max(loss, noise), steady if classifies else max(steady, noise), agreement)
 
 
-def _add_up_to_one(values: Array) -> bool:
-    return bool(0 <= values.min() <= values.max() <= 1) and np.allclose(values.sum(1), 1, atol=0.01)
-
-
-def _noise(expected: Array, actual: Array, layout: Output) -> float:
+def _noise(expected: Array, actual: Array, layout: SampledOutput) -> float:
     """The squared error in percent of the variance, taken channel by channel and averaged.
 
     Otherwise a detector's boxes would drown its scores. Any axis may be the one of channels.
@@ -105,35 +92,3 @@ def _noise(expected: Array, actual: Array, layout: Output) -> float:
             ratios = np.bincount(channels, errors.sum(axis=0))[known] / spreads[known]
             shares.append(float(ratios.clip(max=1).mean()))
     return 100 * max(shares)
-
-
-def _sharpening(logits: Array) -> float:
-    """The factor at which the float model is at least fairly sure of its answers.
-
-    Otherwise a model that is never sure, as on unfamiliar photographs, would have nothing to lose.
-    """
-
-    def doubt(log_factor: float) -> float:
-        confidence = softmax(math.exp(log_factor) * logits, axis=1).max(axis=1).mean()
-        return _LEAST_CONFIDENCE - float(confidence)
-
-    return math.exp(brentq(doubt, 0, 30)) if doubt(0) > 0 > doubt(30) else 1
-
-
-def _top1_loss(expected: Array, actual: Array) -> tuple[float, float]:
-    """The points lost, if the float model's confidence is each class's chance of being right."""
-    rows, best = np.arange(len(expected)), expected.argmax(axis=1)
-    chances = softmax(expected, axis=1)
-    changed = chances[rows, best] - chances[rows, actual.argmax(axis=1)]
-    # Answers that change are too rare to count well. But noise in a score loses, on average, half
-    # the divergence of right-or-wrong, and every photograph tells of that.
-    before, after = (_right_or_wrong(logits, best) for logits in (expected, actual))
-    divergence = (np.exp(before) * (before - after)).sum(axis=1)
-    steady = 100 * max(float(divergence.mean()), 0) / 2
-    return min(max(100 * float(changed.mean()), steady), 100), steady
-
-
-def _right_or_wrong(logits: Array, best: Array) -> Array:
-    """The logarithms of the chances of the class `best`, and of all the others together."""
-    logs, is_best = log_softmax(logits, axis=1), np.arange(logits.shape[1]) == best[:, None]
-    return np.stack([logs[is_best], logsumexp(np.where(is_best, -np.inf, logs), axis=1)], axis=1)

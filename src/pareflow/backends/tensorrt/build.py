@@ -2,24 +2,31 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from pareflow.backends.absences import Absence, note_absence
-from pareflow.backends.tensorrt.config import Settings, precision_named
+from pareflow.backends.tensorrt.config import BuildConfig, precision_named
 from pareflow.backends.tensorrt.convert import build_engine
 from pareflow.backends.tensorrt.record import EngineRecord, engine_name, record_of
 from pareflow.backends.tensorrt.toolchain import Toolchain
 from pareflow.errors import PareflowError
-from pareflow.graph.nodes import precision_of, read_onnx
+from pareflow.graph.files import read_onnx
+from pareflow.graph.nodes import precision_of
+from pareflow.models.artifact import Artifact
 
 logger = logging.getLogger(__name__)
 
 _SUFFIXES = (".engine", ".plan", ".trt")
+_REBUILD = "snakemake --cores 4 reports/"
 _NOT_CALIBRATED = "int8 needs this variant in quantize.variants."
 
 
 def engines_into(
-    output: Path, onnx: Path, dtypes: Sequence[str] | None, cache: Path | None, settings: Settings
+    output: Path,
+    onnx: Path,
+    dtypes: Sequence[str] | None,
+    cache: Path | None,
+    settings: BuildConfig,
 ) -> None:
     """`output` is a folder, or the file for a single engine."""
     calibrated = cache or precision_of(read_onnx(onnx).graph) == "int8"
@@ -37,26 +44,28 @@ def engines_into(
         logger.info("wrote %s", file)
 
 
-def engines_of_variant(
-    variant: str,
-    folder: Path,
-    onnx: Path,
-    precisions: Sequence[str],
+def build_engines(
+    model: Artifact,
+    data: None,
+    config: BuildConfig,
+    out: Path,
     cache: Path | None,
-    settings: Settings,
     toolchain: Toolchain,
-) -> None:
-    """One that fails is noted for the report, and costs none of the others."""
-    rebuild = "snakemake --cores 4 reports/"
-    for precision in precisions:
+) -> list[Artifact]:
+    """One that fails costs none of the others. `cache` stands for the photographs."""
+
+    def built(precision: str) -> Artifact:
         if precision == "int8" and cache is None:
-            note_absence(Absence(variant, "tensorrt", "int8", "skipped", _NOT_CALIBRATED), folder)
-            continue
-        file = _place(folder, toolchain, precision)
+            return model.absent("tensorrt", precision, _NOT_CALIBRATED, "skipped")
+        file = _place(out, toolchain, precision)
         try:
-            build_engine(onnx, file, precision, cache, settings, toolchain, rebuild)
+            build_engine(model.file, file, precision, cache, config, toolchain, _REBUILD)
         except PareflowError as error:
-            note_absence(Absence(variant, "tensorrt", precision, "failed", str(error)), folder)
+            return model.absent("tensorrt", precision, error, "failed")
+        engine = model.derived("tensorrt", precision, file, record_of(file).name)
+        return replace(engine, batch=config.batch_sizes[0] if config.batch_sizes else None)
+
+    return list(map(built, config.precisions))
 
 
 def _place(folder: Path, toolchain: Toolchain, precision: str) -> Path:
