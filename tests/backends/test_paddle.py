@@ -124,7 +124,7 @@ def test_an_xml_config_runs_each_entry_on_the_users_own_model(folder, tmp_path, 
     assert Path("model.pdiparams").read_bytes() == before
     record = PaddleRecord.load(Path("b c"))
     assert (record.options["algo"], record.photographs) == ("avg", 10)
-    assert (record.preprocessing["crop"], record.preprocessing["channels"]) == ([16, 16], "rgb")
+    assert (record.preprocessing.crop, record.preprocessing.channels) == ((16, 16), "rgb")
 
 
 def test_a_collapsed_model_is_a_failed_row_and_is_not_kept(folder, tmp_path):
