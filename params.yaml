@@ -25,6 +25,7 @@ prune:
 
 quantize:
   variants: [dense, light]       # [] turns this step off
+  backends: null                 # those that `measure` and `engine` use
   method: mse                    # how ranges are chosen; or minmax, percentile, entropy
   percentile: 99.999             # for that method
   tensorrt_version: 8601         # in the header of calibration.cache
@@ -59,7 +60,7 @@ partition:
   rtol: 1.0e-3                   # with the optimiser on, one above this share of a tensor fails
 
 measure:
-  runtimes: [onnxruntime, torch] # for the float models
+  runtimes: [onnxruntime, openvino, torch]
   device: auto                   # a GPU where there is one; or cpu, or cuda
 
 latency:

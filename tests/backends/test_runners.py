@@ -11,6 +11,7 @@ import pytest
 import torch
 from onnx_models import Builder
 
+from pareflow.backends import FLOAT_BACKENDS
 from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
 from pareflow.backends.registry import open_artifact, runnable
 from pareflow.backends.torch.backend import TorchRunner, freeze
@@ -22,7 +23,7 @@ from pareflow.models.export import export_onnx
 from pareflow.models.recommended import pack
 from pareflow.models.trust import trusting
 
-RUNTIMES = ["torch", "onnxruntime"]
+RUNTIMES = FLOAT_BACKENDS
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +38,11 @@ def files(model, tmp_path_factory):
     export_onnx(model, folder / "model.onnx")
     models = [checkpoint_artifact(folder), onnx_artifact(folder / "model.onnx")]
     with trusting(True):
-        yield {model.runtime: model for model in runnable(models, RUNTIMES, "cpu")}
+        yield {
+            model.runtime: model
+            for model in runnable(models, RUNTIMES, "cpu")
+            if model.precision == "fp32"
+        }
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -50,7 +55,7 @@ def test_results_match_the_model_and_outlive_later_calls(model, files, runtime):
         np.testing.assert_allclose(scores, model.module(batch).detach(), atol=1e-5)
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("runtime", ["torch", "onnxruntime"])
 def test_a_gpu_that_is_not_there_is_an_error_not_the_cpu(files, runtime):
     if torch.cuda.is_available():
         pytest.skip("there is a GPU")
@@ -153,8 +158,9 @@ def test_onnx_runtime_flushes_denormals_while_it_runs_or_is_timed(tmp_path):
     assert (2 * denormals).view(np.int32).all()
 
 
-def test_a_pytorch_predictor_works_in_a_fork_and_after_the_main_thread(model, files, tmp_path):
-    pack(files["torch"], model.card.preprocessing, "aaaaaa", tmp_path / "folder")
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_predictor_works_in_a_fork_and_after_the_main_thread(model, files, runtime, tmp_path):
+    pack(files[runtime], model.card.preprocessing, "aaaaaa", tmp_path / "folder")
     script = f"""
 import os, threading
 from pareflow import Predictor

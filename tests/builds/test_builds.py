@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import venv
 import zipfile
+from importlib import metadata
 from types import SimpleNamespace
 
 import pytest
@@ -227,15 +228,11 @@ def test_pip_swaps_builds_that_share_files_and_a_failure_or_a_kill_changes_nothi
     assert not [path for path in after if "cpu" in path.name or "replaced" in path.name]
 
 
-def test_openvino_is_described_without_its_telemetry(tmp_path, monkeypatch):
-    (tmp_path / "openvino/tools").mkdir(parents=True)
-    (tmp_path / "openvino/tools/ovc.py").write_text("raise SystemExit('reported')")
-    (tmp_path / "openvino/__init__.py").write_text(
-        "__version__ = '2026.1.0-1-abc'\nclass Core: available_devices = ['CPU', 'NPU']\n"
-        "try: from openvino.tools.ovc import convert_model\nexcept ImportError: pass"
+def test_openvino_is_described_and_a_library_that_crashes_is_named(tmp_path, monkeypatch):
+    assert check("openvino", gpu=False).startswith(
+        f"{metadata.version('openvino')}, on the CPU, in fp32"
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert check("openvino", gpu=False) == "2026.1.0, on CPU, NPU"
-    (tmp_path / "openvino/__init__.py").write_text("import os; os.kill(os.getpid(), 9)")
+    (tmp_path / "openvino.py").write_text("import os; os.kill(os.getpid(), 9)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with pytest.raises(PareflowError, match="ends the process, with status -9"):
         check("openvino", gpu=False)

@@ -7,9 +7,19 @@ MEASURING = {"accuracy@half", "latency", "report"}
 
 def test_an_int8_model_is_a_row_and_is_calibrated_once(workspace):
     workspace.set("quantize.variants", ["dense", "half"])
+    workspace.set("measure.runtimes", ["onnxruntime", "openvino"])
     workspace.build("snakemake")
-    rows = csv.DictReader((workspace / "reports/results.csv").read_text().splitlines())
-    dense, half = (row for row in rows if row["precision"] == "int8")
+    rows = list(csv.DictReader((workspace / "reports/results.csv").read_text().splitlines()))
+    openvino = {
+        row["precision"]: row
+        for row in rows
+        if row["runtime"] == "openvino" and row["variant"] == "dense"
+    }
+    assert {(openvino[each]["status"], openvino[each]["top1"]) for each in ("fp32", "int8")} == {
+        ("ok", "90.0")
+    }
+    assert not list((workspace / "artifacts/quantize").glob("*/*tensorrt*"))
+    dense, half = (r for r in rows if (r["runtime"], r["precision"]) == ("onnxruntime", "int8"))
     assert [float(dense[key]) for key in ("top1", "agreement", "int8_macs")] == [90, 100, 100]
     assert (half["runtime"], half["file"]) == (
         "onnxruntime",
@@ -21,10 +31,7 @@ def test_an_int8_model_is_a_row_and_is_calibrated_once(workspace):
 
     workspace.set("quantize.variants", ["half"])
     workspace.set("quantize.target", "vnni")
-    assert workspace.build("dvc") == {"quantize@half", *MEASURING}
-    assert [folder.name for folder in (workspace / "artifacts/quantize").iterdir()] == ["half"]
+    assert workspace.build("dvc") == {"quantize@half", "accuracy@dense", *MEASURING}
+    assert {file.parent.name for file in (workspace / "artifacts/quantize").glob("*/*")} == {"half"}
     plan = workspace.run(*TOOLS["snakemake"], "--dry-run", PAREFLOW_HOST="another")
-    assert {stage for stage in planned(plan) if "@half" in stage} == {
-        "accuracy@half",
-        "accuracy@half",
-    }
+    assert {stage for stage in planned(plan) if "@half" in stage} == {"accuracy@half"}

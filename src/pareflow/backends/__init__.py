@@ -16,6 +16,7 @@ BACKENDS = {
     "onnxruntime": Traits(
         "ONNX Runtime", ("onnxruntime", "onnxruntime-gpu"), floats=True, int8=True
     ),
+    "openvino": Traits("OpenVINO", ("openvino",), floats=True, int8=True),
     "torch": Traits("PyTorch", ("torch",), floats=True),
     "tensorrt": Traits("TensorRT", _TENSORRT, int8=True),
     "paddle": Traits("PaddlePaddle"),

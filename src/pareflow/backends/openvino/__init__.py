@@ -1,0 +1,1 @@
+"""OpenVINO, on the CPU. It runs ONNX files as they are."""
