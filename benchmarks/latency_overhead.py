@@ -1,4 +1,4 @@
-"""The latency that pareflow reports, in ONNX Runtime and OpenVINO, is within 3% of a bare loop's."""
+"""The latency that pareflow reports for a runtime is within 3% of a bare loop's."""
 
 import argparse
 import itertools

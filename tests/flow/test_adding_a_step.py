@@ -42,6 +42,7 @@ def test_the_documented_example_runs(workspace):
     [
         ("step.params.prune.variants", "reads `prune.variants`. Add that to its params"),
         ("step.input('export')", "reads from `export`. Add that to its deps"),
+        ("step.photographs('evaluation')", "reads artifacts/data/evaluation. Add that to its deps"),
         (
             "import os; os.system('sed -i s/min_channels:.2/min_channels:\\\\ 3/ params.yaml')",
             "prune.min_channels changed while the step ran",
@@ -49,7 +50,9 @@ def test_the_documented_example_runs(workspace):
     ],
 )
 def test_a_step_cannot_depend_on_what_it_does_not_declare(workspace, body, message):
-    add_step(workspace, "extra", body, params=["prune.min_channels"])
+    add_step(
+        workspace, "extra", body, deps=["artifacts/data/calibration"], params=["prune.min_channels"]
+    )
     assert message in workspace.run("dvc", "repro", "extra", fails=True)
     assert not (workspace / "artifacts/extra").exists()
 

@@ -32,6 +32,8 @@ def test_an_int8_model_is_a_row_and_is_calibrated_once(workspace):
     workspace.set("quantize.variants", ["half"])
     workspace.set("quantize.target", "vnni")
     assert workspace.build("dvc") == {"quantize@half", "accuracy@dense", *MEASURING}
-    assert {file.parent.name for file in (workspace / "artifacts/quantize").glob("*/*")} == {"half"}
+    assert {file.parent.name for file in (workspace / "artifacts/quantize").glob("*/*.onnx")} == {
+        "half"
+    }
     plan = workspace.run(*TOOLS["snakemake"], "--dry-run", PAREFLOW_HOST="another")
     assert {stage for stage in planned(plan) if "@half" in stage} == {"accuracy@half"}

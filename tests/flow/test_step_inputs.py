@@ -52,7 +52,8 @@ def test_editing_one_backend_reruns_no_step_that_does_not_use_it(changed_by):
 def test_a_description_shapes_nothing_and_a_default_does(changed_by):
     def replacing(file, old, new):
         def edit(package):
-            assert old in (text := (package / file).read_text())
+            text = (package / file).read_text()
+            assert old in text
             (package / file).write_text(text.replace(old, new))
 
         return edit

@@ -162,7 +162,9 @@ def test_trtexec_takes_the_cache_as_it_is(tmp_path):
     version = int(f"{major}{minor:0{1 if TENSORRT.is_8 else 2}}{patch:02}")
     cache, picture = tmp_path / "cache", pictures.__getitem__
     Calibration(range(8), picture, shape, cache, tensorrt_version=version).calibrate(file)
-    flags = f"--onnx={file}", "--int8", f"--calib={cache}", "--shapes=images:1x3x32x32"
+    flags = f"--onnx={file}", "--int8", f"--calib={cache}", f"--saveEngine={tmp_path}/e"
+    flags += ("--buildOnly",) if TENSORRT.is_8 else ("--skipInference",)
+    flags += ("--builderOptimizationLevel=0",) if TENSORRT.numbers >= (8, 6) else ()
     said = subprocess.run(["trtexec", *flags], capture_output=True, text=True, check=True)
     assert "Generated calibration scales using calibration cache" in said.stdout
     assert not re.search(

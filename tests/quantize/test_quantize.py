@@ -436,8 +436,8 @@ def test_float16_leaves_a_subgraph_in_float32(tmp_path, crops, unseen):
 
 def test_a_cache_made_with_other_preprocessing_is_refused(folder, tmp_path):
     other = photographs.textures(tmp_path, 2, Preprocessing(16, (16, 16), std=(1, 1, 1)))
+    model, cache = onnx_artifact(folder / "model.onnx"), folder / "calibration.cache"
     with pytest.raises(PareflowError, match="another std in its preprocessing"):
-        model, cache = onnx_artifact(folder / "model.onnx"), folder / "calibration.cache"
         quantize(model, other, QuantizeConfig(), tmp_path, cache)
 
 

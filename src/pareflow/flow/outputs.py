@@ -21,6 +21,7 @@ from pareflow.formats import sha256_of
 logger = logging.getLogger(__name__)
 
 _REPLACED = STATE / "replaced"
+_UNBUILT = "no.variants"  # a name that no variant can have
 _DVC_DRAFT = re.compile(r"\.[\w-]{22}\.tmp")  # left by a checkout that was killed
 
 
@@ -68,6 +69,18 @@ def remove_output(folder: Path, digests: Digests) -> None:
             Path(emptied).rmdir()
 
 
+def mark_unbuilt(pipeline: Pipeline) -> None:
+    """DVC wants every dep to exist, and not to be empty."""
+    for marker in [*ARTIFACTS.glob(f"*/{_UNBUILT}"), *ARTIFACTS.glob(f"*/*/{_UNBUILT}")]:
+        if marker.parent not in pipeline.unbuilt:
+            marker.unlink()
+            with suppress(OSError):
+                marker.parent.rmdir()
+    for folder in pipeline.unbuilt:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _UNBUILT).touch()
+
+
 def set_aside(file: Path) -> None:
     """It may be damaged, or it may hold the user's edits."""
     (kept := _REPLACED / sha256_of(file)[:8] / file).parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +90,9 @@ def set_aside(file: Path) -> None:
 
 def _strays_in(folder: Path) -> list[Path]:
     files = [file for file in _files_in(folder) if file != folder / RECEIPT]
-    files = [file for file in files if not _DVC_DRAFT.fullmatch(file.name)]
+    files = [
+        file for file in files if not _DVC_DRAFT.fullmatch(file.name) and file.name != _UNBUILT
+    ]
     if receipt := Receipt.find(folder):
         return [f for f in files if f.relative_to(folder).as_posix() not in receipt.outputs]
     if not files:

@@ -1,6 +1,7 @@
 """The stages of `dvc.yaml`, resolved by DVC's own templating."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
 from types import SimpleNamespace
@@ -72,6 +73,13 @@ class Pipeline:
 
     def upstream(self, stage: Stage) -> list[Stage]:
         return [other for other in self.stages.values() if any(map(other.feeds, stage.deps))]
+
+    @cached_property
+    def unbuilt(self) -> set[Path]:
+        """The deps that would be a step's folders, had it any variant, or that one."""
+        stages = self.stages.values()
+        deps = {dep for stage in stages for dep in stage.deps if ARTIFACTS in dep.parents}
+        return {d for d in deps if d.parent.name != PROBE and not any(s.feeds(d) for s in stages)}
 
     def in_order(self) -> list[Stage]:
         """Each stage after those that it depends on."""

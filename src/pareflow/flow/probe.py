@@ -18,7 +18,7 @@ from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests, combined, read_memo, write_whole
 from pareflow.flow.imports import imports_of, meaning_of
 from pareflow.flow.opened import files_opened_by
-from pareflow.flow.outputs import require_inputs_elsewhere, require_no_strays
+from pareflow.flow.outputs import mark_unbuilt, require_inputs_elsewhere, require_no_strays
 from pareflow.flow.pipeline import ARTIFACTS, PROBE, SCRIPTS, Pipeline, Stage
 from pareflow.images.folders import find_photographs
 from pareflow.measure.host import Host, describe_host
@@ -28,7 +28,6 @@ from pareflow.params.usage import backends_of
 from pareflow.sections import Section, real_workspace
 
 FINDINGS = ARTIFACTS / PROBE
-_ABSENT = "no.variants"  # a name that no variant can have
 _BACKEND = re.compile(r"pareflow\.backends\.\w+\.(backend|int8)")
 _CONFIG = re.compile(r"pareflow\..+\.config")
 _BUILDS_THE_MODEL = "pareflow.models.sources"
@@ -55,11 +54,7 @@ def probe(pipeline: Pipeline, digests: Digests, host: Host) -> dict[Path, str]:
     require_inputs_elsewhere([*named, *_opened_by_the_model(pipeline, digests)], pipeline)
     require_no_strays(stage.output for stage in stages)
 
-    # A step with no variants has no stage, but DVC still wants its folder, and not empty.
-    absent = [
-        folder for folder in _step_folders(pipeline) if not any(s.feeds(folder) for s in stages)
-    ]
-    findings = {folder / _ABSENT: "" for folder in absent}
+    findings = {}
     for stage in stages:
         if _own_finding(stage) not in stage.deps:
             raise PareflowError(
@@ -73,25 +68,9 @@ def probe(pipeline: Pipeline, digests: Digests, host: Host) -> dict[Path, str]:
 
 
 def write_findings(findings: Mapping[Path, str], pipeline: Pipeline) -> None:
-    for marker in {folder / _ABSENT for folder in _step_folders(pipeline)} - findings.keys():
-        marker.unlink(missing_ok=True)
     for file, text in findings.items():
         write_whole(file, text)
-    make_unbuilt_folders(pipeline)
-
-
-def make_unbuilt_folders(pipeline: Pipeline) -> None:
-    """DVC wants each dep to exist, even a step's folder for a variant that it does not list."""
-    stages = pipeline.stages.values()
-    for dep in {dep for stage in stages for dep in stage.deps if dep.parent.parent == ARTIFACTS}:
-        if dep.parent != FINDINGS and not any(stage.feeds(dep) for stage in stages):
-            dep.mkdir(parents=True, exist_ok=True)
-
-
-def _step_folders(pipeline: Pipeline) -> set[Path]:
-    return {
-        dep for stage in pipeline.stages.values() for dep in stage.deps if dep.parent == ARTIFACTS
-    }
+    mark_unbuilt(pipeline)
 
 
 def require_current_findings(stage: Stage, pipeline: Pipeline, digests: Digests) -> None:

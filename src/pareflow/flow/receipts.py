@@ -23,7 +23,7 @@ class Recipe:
     @classmethod
     def current(cls, stage: Stage, pipeline: Pipeline, digests: Digests) -> Self:
         inputs: dict[str, str] = {}
-        for dep in stage.deps:
+        for dep in (dep for dep in stage.deps if dep not in pipeline.unbuilt):
             # Going by the graph, not by what is on disk, leaves out removed variants' folders.
             within = [s.output for s in pipeline.stages.values() if s.output.is_relative_to(dep)]
             inputs |= {path.as_posix(): digests.of_path(path) for path in within or [dep]}

@@ -8,9 +8,9 @@ from pareflow.errors import PareflowError, some_of
 from pareflow.flow.cluster import measuring_host
 from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_cache import close_the_record, evict_damaged_copies
-from pareflow.flow.outputs import remove_output
+from pareflow.flow.outputs import mark_unbuilt, remove_output
 from pareflow.flow.pipeline import ARTIFACTS, PROBE, VERIFY, Pipeline
-from pareflow.flow.probe import make_unbuilt_folders, probe, write_findings
+from pareflow.flow.probe import probe, write_findings
 from pareflow.flow.receipts import RECEIPT, Receipt, is_damaged
 from pareflow.flow.terminal import show_summary
 
@@ -35,7 +35,7 @@ def clear_away(pipeline: Pipeline, digests: Digests) -> None:
             logger.info("removing %s, which is no longer in the graph", folder)
             remove_output(folder, digests)
     _remove_damaged(pipeline, digests)
-    make_unbuilt_folders(pipeline)
+    mark_unbuilt(pipeline)
 
 
 def run_verify() -> None:

@@ -1,0 +1,33 @@
+"""The classification task's losses, against PyTorch's own."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from pareflow.tasks.classification import Classification
+
+TASK = Classification()
+ENDS = {"logits": lambda x: x, "softmax": lambda x: x.softmax(1), "sigmoid": torch.sigmoid}
+
+
+@pytest.fixture
+def logits():
+    return torch.randn(2, 6, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+
+
+@pytest.mark.parametrize("end", ENDS.values(), ids=ENDS)
+def test_distillation_is_the_kl_divergence_and_a_tenth_of_the_cross_entropy(logits, end):
+    (student, teacher), labels = logits, torch.arange(6) % 4
+    softened = [(each / 2).log_softmax(1) for each in logits]
+    divergence = 4 * functional.kl_div(*softened, reduction="none", log_target=True).sum(1)
+    loss = TASK.distillation_loss(end(teacher))
+    torch.testing.assert_close(loss(end(student), end(teacher), None), divergence)
+    labelled = divergence + functional.cross_entropy(student, labels, reduction="none") / 10
+    torch.testing.assert_close(loss(end(student), end(teacher), labels), labelled)
+
+
+def test_the_probes_gradients_have_the_fisher_information_as_their_covariance(logits):
+    scores = logits[0, :1].repeat(4, 1).requires_grad_()
+    (gradients,) = torch.autograd.grad(TASK.fisher_probe(scores, torch.eye(4)), scores)
+    chances = logits[0, 0].softmax(0)
+    torch.testing.assert_close(gradients.T @ gradients, chances.diag() - chances.outer(chances))
