@@ -41,7 +41,7 @@ def main() -> None:
     labels, answers = [], defaultdict(list)
     for photograph in photographs_in(arguments.photographs, digest=str):
         labels.append(classes.index(photograph.class_folder or ""))
-        stored = photograph.read()
+        stored, _ = photograph.read()
         for size, pixels in (("as stored", stored), ("enlarged", enlarged(stored, grain))):
             shape = resized_shape((pixels.shape[0], pixels.shape[1]), preprocessing.resize)
             inputs = [

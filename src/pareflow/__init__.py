@@ -5,27 +5,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pareflow.backends.predictor import Predictor
-    from pareflow.backends.tensorrt.convert import onnx2trt
-    from pareflow.backends.tensorrt.inference import InferenceTRT
-    from pareflow.measure.stopwatch import Stopwatch
-    from pareflow.models.from_fastai import fastai2onnx
-    from pareflow.models.from_keras import keras2onnx
-    from pareflow.models.from_torch import torch2onnx
-    from pareflow.partition.chain import PartitionedModel
-    from pareflow.quantize.calibration import Calibration
+    from pareflow.backends.predictor import Predictor as Predictor
+    from pareflow.backends.tensorrt.convert import onnx2trt as onnx2trt
+    from pareflow.backends.tensorrt.inference import InferenceTRT as InferenceTRT
+    from pareflow.measure.stopwatch import Stopwatch as Stopwatch
+    from pareflow.models.from_fastai import fastai2onnx as fastai2onnx
+    from pareflow.models.from_keras import keras2onnx as keras2onnx
+    from pareflow.models.from_torch import torch2onnx as torch2onnx
+    from pareflow.partition.chain import PartitionedModel as PartitionedModel
+    from pareflow.quantize.calibration import Calibration as Calibration
 
-__all__ = [
-    "Calibration",
-    "InferenceTRT",
-    "PartitionedModel",
-    "Predictor",
-    "Stopwatch",
-    "fastai2onnx",
-    "keras2onnx",
-    "onnx2trt",
-    "torch2onnx",
-]
 
 # Both report usage to their makers unless told otherwise before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -43,6 +32,7 @@ _HOMES = {
     "onnx2trt": "pareflow.backends.tensorrt.convert",
     "torch2onnx": "pareflow.models.from_torch",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -15,8 +15,12 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def sha256_of(file: Path) -> str:
+    return hash_of(file, "sha256")
+
+
+def hash_of(file: Path, algorithm: str) -> str:
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        return hashlib.file_digest(stream, algorithm).hexdigest()
 
 
 class Stored:

@@ -1,7 +1,9 @@
 """A new step is a stage and a script, as docs/architecture.md shows."""
 
 import re
+import shutil
 
+import photographs
 import pytest
 from workspaces import CHECKOUT, built
 
@@ -65,3 +67,21 @@ def test_a_skipped_step_passes_its_reason_on(workspace):
     )
     receipt = workspace.json("artifacts/second/step.json")
     assert (receipt["status"], receipt["reason"]) == ("skipped", "there is no GPU")
+
+
+def test_the_documented_backend_is_one_folder_and_one_line(workspace):
+    section = (CHECKOUT / "docs/architecture.md").read_text().partition("## Adding a backend")[2]
+    line, code = re.findall(r"```python\n(.*?)```", section, re.DOTALL)[:2]
+    shutil.copytree(CHECKOUT / "src", workspace / "src")
+    (folder := workspace / "src/pareflow/backends/opencv").mkdir()
+    (folder / "__init__.py").touch()
+    (folder / "backend.py").write_text(code)
+    listing = folder.with_name("__init__.py")
+    listing.write_text(listing.read_text().replace("BACKENDS = {\n", "BACKENDS = {\n" + line, 1))
+    workspace.set("measure.runtimes", ["opencv"])
+    workspace.build("snakemake")
+    assert workspace.rows()["dense", "opencv"]["top1"] == "90.0"
+    assert workspace.json("reports/recommended/recommended.json")["runtime"] == "opencv"
+    photograph = photographs.write(workspace / "photo.jpg", "green")
+    script = f"import pareflow; print(pareflow.Predictor('reports/recommended').classify({str(photograph)!r}))"
+    assert workspace.run("python", "-c", script, PYTHONPATH="src").endswith("green\n")

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests
+from pareflow.flow.dvc_internals import Repository
 from pareflow.flow.pipeline import ARTIFACTS, REPORTS, STATE, Pipeline
 from pareflow.flow.receipts import RECEIPT, Receipt
-from pareflow.formats import sha256_of
+from pareflow.formats import hash_of, sha256_of
 
 logger = logging.getLogger(__name__)
 
@@ -97,10 +98,9 @@ def _strays_in(folder: Path) -> list[Path]:
         return [f for f in files if f.relative_to(folder).as_posix() not in receipt.outputs]
     if not files:
         return []
-    from pareflow.flow.dvc_cache import uncached_files  # slow to import, and seldom needed
-
     # With the receipt lost, a file that DVC has recorded is known to be a step's.
-    return uncached_files(files)
+    with Repository.open() as repo:
+        return [file for file in files if not (file.is_file() and repo.has(hash_of(file, "md5")))]
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -4,14 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Self
 
-from dvc.exceptions import DvcException
-from dvc.fs import localfs
-from dvc.parsing import DataResolver
-
 from pareflow.errors import PareflowError
+from pareflow.flow.dvc_internals import resolve_stages
 from pareflow.flow.settings import PARAMS_FILE, Settings, read_settings, read_yaml
 
 PIPELINE_FILE = Path("dvc.yaml")
@@ -58,12 +54,7 @@ class Pipeline:
     @classmethod
     def load(cls) -> Self:
         settings = read_settings()
-        # The resolver needs no more of a repository than this, and opening one is slow.
-        repository: Any = SimpleNamespace(fs=localfs, config={})
-        try:
-            resolved = DataResolver(repository, "", read_yaml(PIPELINE_FILE)).resolve()["stages"]
-        except DvcException as error:
-            raise PareflowError(f"{PIPELINE_FILE} is not valid: {error}") from None
+        resolved = resolve_stages(read_yaml(PIPELINE_FILE), PIPELINE_FILE)
         stages = [
             _stage(name, body, settings)
             for name, body in resolved.items()

@@ -23,8 +23,8 @@ from pareflow.flow.outputs import remove_output
 from pareflow.flow.pipeline import REPORTS, STATE, Pipeline, Stage
 from pareflow.flow.probe import probe, write_findings
 from pareflow.flow.receipts import stale_stages
-from pareflow.flow.terminal import quieten_snakemake, show_summary
-from pareflow.flow.upkeep import clear_away
+from pareflow.flow.snakemake_internals import SnakemakeRun, forget_earlier_runs, quieten_snakemake
+from pareflow.flow.upkeep import clear_away, show_summary
 from pareflow.locks import lock
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 class Schedule:
     def __init__(self, workflow: Any) -> None:
-        self._workflow = workflow
+        self._run = SnakemakeRun(workflow)
         self._held = ExitStack()
         self._stamps = STATE / "fresh"
         self.reasons: dict[str, str] = {}
@@ -41,9 +41,9 @@ class Schedule:
         with console("pareflow"):
             self.pipeline = Pipeline.load()
             self._cluster: Cluster | None = None
-            if not workflow.is_main_process:  # in a job, where the plugin reads its CPUs again
+            if self._run.is_a_job:  # where the plugin reads its CPUs again
                 self._find_cluster(ask=False)
-            elif workflow.output_settings.dryrun:
+            elif self._run.is_dry:
                 self._prepare_dry_run()
             else:
                 self._prepare_run()
@@ -55,18 +55,16 @@ class Schedule:
         return [self.stamp(other) for other in self.pipeline.upstream(stage)]
 
     def threads(self, stage: Stage) -> Callable[[object], int] | int:
-        # A function, as `workflow.cores` fails under `--unlock`.
-        return (lambda wildcards: int(self._workflow.cores)) if stage.all_cores else 1
+        return (lambda wildcards: self._run.cores()) if stage.all_cores else 1
 
     def resources(self, stage: Stage) -> dict[str, Any]:
-        return self._cluster.resources(stage, self._workflow.cores) if self._cluster else {}
+        return self._cluster.resources(stage, self._run.cores()) if self._cluster else {}
 
     def targets(self) -> dict[str, list[str]]:
         """The stamps behind `reports/`, and behind any other output named on the command line."""
         stages = self.pipeline.stages
-        # Snakemake would take any existing file with no rule as up to date. It tells a Snakefile
-        # nothing of the targets, hence argv.
-        paths = [word for word in sys.argv[1:] if word and word not in stages]
+        # Snakemake would take any existing file with no rule as up to date.
+        paths = [word for word in self._run.words if word not in stages]
         stamps = {
             path: [self.stamp(s) for s in stages.values() if s.feeds(Path(os.path.relpath(path)))]
             for path in ["reports/", *paths]
@@ -76,8 +74,7 @@ class Schedule:
     def start(self) -> None:
         with console("pareflow"):
             clear_away(self.pipeline, digests := Digests())
-            due = {job.rule.name for job in self._workflow.dag.needrun_jobs()}
-            forced = {rule.name for rule in self._workflow.dag.forcerules} & due
+            due, forced = self._run.due(), self._run.forced()
             for name in forced & self.pipeline.stages.keys():
                 remove_output(self.pipeline.stages[name].output, digests)
             logger.info("%d step(s) to bring up to date", len(due & self.pipeline.stages.keys()))
@@ -102,11 +99,9 @@ class Schedule:
     def _prepare_run(self) -> None:
         other = "the other Snakemake run in this workspace"
         self._held.enter_context(lock(STATE / "snakemake.lock", holder=other, wait=False))
-        # These outlive `kill -9` and know nothing of DVC's runs. Our lock replaces them.
-        for records in ("locks", "incomplete", "metadata"):
-            shutil.rmtree(Path(".snakemake", records), ignore_errors=True)
+        forget_earlier_runs()  # our lock replaces its own
         self._find_cluster(ask=True)
-        if not (self._cluster or self._workflow.output_settings.verbose):
+        if not (self._cluster or self._run.is_verbose):
             quieten_snakemake()
         digests = Digests()
         write_findings(self._probe(digests), self.pipeline)
@@ -119,8 +114,8 @@ class Schedule:
             atexit.register(show_summary)
 
     def _find_cluster(self, *, ask: bool) -> None:
-        if "slurm" in self._workflow.config:
-            self._cluster = Cluster.find(self._workflow.config["slurm"] or {}, ask=ask)
+        if "slurm" in self._run.config:
+            self._cluster = Cluster.find(self._run.config["slurm"] or {}, ask=ask)
 
     def _probe(self, digests: Digests) -> dict[Path, str]:
         host = self._cluster.node.host if self._cluster else measuring_host()

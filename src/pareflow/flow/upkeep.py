@@ -1,6 +1,7 @@
 """Before and after a run: clearing leftover folders, and damaged files that DVC would trust."""
 
 import logging
+import sys
 from pathlib import Path
 
 from pareflow.console import console
@@ -9,10 +10,9 @@ from pareflow.flow.cluster import measuring_host
 from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_cache import close_the_record, evict_damaged_copies
 from pareflow.flow.outputs import mark_unbuilt, remove_output
-from pareflow.flow.pipeline import ARTIFACTS, PROBE, VERIFY, Pipeline
+from pareflow.flow.pipeline import ARTIFACTS, PROBE, REPORTS, VERIFY, Pipeline
 from pareflow.flow.probe import probe, write_findings
 from pareflow.flow.receipts import RECEIPT, Receipt, is_damaged
-from pareflow.flow.terminal import show_summary
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +49,12 @@ def run_verify() -> None:
                 "gone now: run the pipeline again."
             )
         show_summary()
+
+
+def show_summary() -> None:
+    if (file := REPORTS / "summary.txt").exists():
+        page = (REPORTS / "index.html").resolve()
+        sys.stderr.write(f"\n{file.read_text(encoding='utf-8')}\nThe report is {page}\n")
 
 
 def _remove_damaged(pipeline: Pipeline, digests: Digests) -> list[Path]:

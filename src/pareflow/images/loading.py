@@ -30,17 +30,11 @@ class Photograph:
     def class_folder(self) -> str | None:
         return class_folder_of(self.name)
 
-    def encoding(self) -> str:
-        """Its format and, for a JPEG, the tables that its quality sets."""
-        with opened(self.file) as image:
-            return f"{image.format} {getattr(image, 'quantization', '')}"
-
-    def read(self) -> Pixels:
-        pixels = read_photograph(self.file)
-        if self.window is None:
-            return pixels
-        top, left, side = self.window
-        return pixels[top : top + side, left : left + side]
+    def read(self) -> tuple[Pixels, str]:
+        """With its format and, for a JPEG, the tables that its quality sets."""
+        pixels, encoding = _decode(self.file)
+        top, left, side = self.window or (0, 0, max(pixels.shape))
+        return pixels[top : top + side, left : left + side], encoding
 
 
 def photographs_in(folder: Path, digest: Callable[[Path], str]) -> list[Photograph]:
@@ -53,6 +47,10 @@ def read_photograph(file: Path) -> Pixels:
     By Pillow, as in training. OpenCV cannot tell a size before it decodes, and darkens a TIFF by
     its alpha.
     """
+    return _decode(file)[0]
+
+
+def _decode(file: Path) -> tuple[Pixels, str]:
     too_large = f"{file} has over {MAX_PIXELS // 10**6} million pixels, the limit."
     if file.suffix.lower() in NOT_READ:
         raise UnreadableError(f"{file} is in a format that is not read. Convert it to JPEG or PNG.")
@@ -60,8 +58,10 @@ def read_photograph(file: Path) -> Pixels:
         with opened(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            encoding = f"{image.format} {getattr(image, 'quantization', '')}"
             ImageOps.exif_transpose(image, in_place=True)
-            return np.ascontiguousarray(np.asarray(_in_8_bits(image).convert("RGB"))[..., ::-1])
+            rgb = np.asarray(_in_8_bits(image).convert("RGB"))
+            return np.ascontiguousarray(rgb[..., ::-1]), encoding
     except Image.DecompressionBombError:
         raise UnreadableError(too_large) from None
     except Exception as error:  # each of its decoders fails in its own way

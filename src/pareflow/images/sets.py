@@ -148,14 +148,14 @@ def _draw(
                 copies += 1
                 continue
             try:
-                pixels = photograph.read()
+                pixels, encoding = photograph.read()
             except UnreadableError as error:
                 logger.warning("%s It is left out.", error)
                 unreadable.append(photograph.name)
                 continue
             files.add(photograph.digest)
             crop, label = resize_and_crop(pixels, preprocessing), labels.get(photograph)
-            fingerprint = PerceptualHash.of(pixels, crop, photograph.encoding())
+            fingerprint = PerceptualHash.of(pixels, crop, encoding)
             for twin in (chosen[number] for number in seen.identical(fingerprint)):
                 if labels.get(twin) != label:
                     raise _two_classes(pool, twin, photograph)
