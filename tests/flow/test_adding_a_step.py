@@ -82,6 +82,6 @@ def test_the_documented_backend_is_one_folder_and_one_line(workspace):
     workspace.build("snakemake")
     assert workspace.rows()["dense", "opencv"]["top1"] == "90.0"
     assert workspace.json("reports/recommended/recommended.json")["runtime"] == "opencv"
-    photograph = photographs.write(workspace / "photo.jpg", "green")
-    script = f"import pareflow; print(pareflow.Predictor('reports/recommended').classify({str(photograph)!r}))"
+    photographs.write(workspace / "photo.jpg", "green")
+    script = "import pareflow as p; print(p.Predictor('reports/recommended').classify('photo.jpg'))"
     assert workspace.run("python", "-c", script, PYTHONPATH="src").endswith("green\n")
