@@ -75,7 +75,7 @@ print(runner.precision, runner.precision_in_use(()))
 """
     if os.uname().machine != "x86_64":
         pytest.skip("it limits an x86 CPU")
-    assert python(script, ONEDNN_MAX_CPU_ISA="AVX2").split() == ["fp32"] * 3
+    assert python(script, OV_CPU_MAX_ISA="AVX2").split() == ["fp32"] * 3
 
 
 def test_a_graph_with_no_int8_kernel_is_not_called_int8(models):

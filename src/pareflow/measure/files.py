@@ -15,7 +15,7 @@ from pareflow.graph.nodes import precision_of
 from pareflow.graph.sessions import load_session, session_options
 from pareflow.images.synthetic import made_up
 from pareflow.measure.config import LatencyConfig
-from pareflow.measure.latency import batch_size, time_on
+from pareflow.measure.latency import batch_size, time_artifacts
 from pareflow.measure.timings import Timings
 from pareflow.models.artifact import Artifact, onnx_artifact
 from pareflow.sections import Device
@@ -53,14 +53,9 @@ def time_onnx_files(
         for name, file in zip(names, files, strict=True)
         for built in _in_runtime(runtime, name, file, device)
     ]
-    return time_on(
-        models,
-        names[0],
-        lambda model, batch: inputs(model.file, batch),
-        list(dict.fromkeys(batch_sizes)) or [0],
-        LatencyConfig(threads=threads, seconds=seconds),
-        device,
-    )
+    batches = list(dict.fromkeys(batch_sizes)) or [0]
+    config = LatencyConfig.model_construct(batch_sizes=batches, threads=threads, seconds=seconds)
+    return time_artifacts(models, names[0], config, device, lambda model, n: inputs(model.file, n))
 
 
 def declared_inputs(file: Path) -> list[onnxruntime.NodeArg]:

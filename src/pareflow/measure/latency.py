@@ -60,25 +60,14 @@ def batch_size(inputs: Arrays) -> int:
 
 
 def time_artifacts(
-    models: Sequence[Artifact], baseline: str, config: LatencyConfig, device: Device
-) -> Timings:
-    """Each that exists at every batch size, on seeded inputs of its own shape."""
-
-    def inputs(model: Artifact, batch: int) -> Arrays:
-        return [made_up((batch, *model.shape))]
-
-    present = [model for model in models if model.exists]
-    return time_on(present, baseline, inputs, config.batch_sizes, config, device)
-
-
-def time_on(
     models: Sequence[Artifact],
     baseline: str,
-    inputs: Callable[[Artifact, int], Arrays],
-    batch_sizes: Sequence[int],
     config: LatencyConfig,
     device: Device,
+    inputs: Callable[[Artifact, int], Arrays] = lambda model, n: [made_up((n, *model.shape))],
 ) -> Timings:
+    """Each that exists at every batch size, by default on made-up inputs of its own shape."""
+    models = [model for model in models if model.exists]
     runtimes = [model.runtime for model in models]
     models = sorted(models, key=lambda model: runtimes.index(model.runtime))
     with ExitStack() as opened:
@@ -86,7 +75,7 @@ def time_on(
         runners = [opened.enter_context(open_artifact(each, threads, device)) for each in models]
         workloads = [
             Workload(model.variant, runner, inputs(model, batch))
-            for batch in batch_sizes
+            for batch in config.batch_sizes
             for model, runner in zip(models, runners, strict=True)
         ]
         return measure_latency(workloads, baseline, config.seconds)

@@ -40,7 +40,7 @@ class VariantConfig(Section):
     )
     seed: Seed = Field(0, description="Seeds the sampling in refitting and fine-tuning")
     finetune: FinetuneConfig | None = Field(
-        None, description="Train afterwards: `true`, or keys such as `{epochs: 20}`"
+        None, description="Train afterwards, as in `{epochs: 20}`. In a file, `true` is `{}`"
     )
 
     @field_validator("finetune", mode="before")

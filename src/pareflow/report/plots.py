@@ -14,7 +14,7 @@ from pareflow.report.drawing import drawing, plain_numbers, svg
 from pareflow.report.rows import Row, frontier_of
 from pareflow.tasks.intervals import Estimate
 
-_MARKERS = "os^DvP*Xh<"
+_MARKERS = "os^DvP*Xh<>pd8"
 
 
 def accuracy_against_latency(rows: Sequence[Row], chosen: Row, *, narrow: bool) -> str:
