@@ -39,7 +39,7 @@ def watch_views(monkeypatch, action):
 
 
 def test_the_rate_warms_up_and_then_falls_to_nothing():
-    rates = [learning_rate(1, step, 100) for step in range(100)]
+    rates = [learning_rate(1, 100, step) for step in range(100)]
     assert rates[:5] == sorted(rates[:5])
     assert rates[4:] == sorted(rates[4:], reverse=True)
     assert (rates[0], rates[4], rates[-1]) == pytest.approx((0.2, 1, 0), abs=0.01)

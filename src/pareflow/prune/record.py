@@ -35,5 +35,9 @@ class PruningRecord(Stored, format="pruning", file="pruning.json"):
 
     @property
     def best_epoch(self) -> Epoch:
-        """The one whose weights were kept."""
-        return min(self.epochs, key=lambda epoch: epoch.validation_loss)
+        return best_of(self.epochs)
+
+
+def best_of(epochs: list[Epoch]) -> Epoch:
+    """The one whose weights are kept."""
+    return min(epochs, key=lambda epoch: epoch.validation_loss)

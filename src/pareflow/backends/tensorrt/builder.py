@@ -17,6 +17,7 @@ from pareflow.backends.tensorrt.flavour import RTX, Flavour
 from pareflow.backends.tensorrt.networks import Network
 from pareflow.backends.tensorrt.signature import Signature
 from pareflow.errors import PareflowError
+from pareflow.interrupts import deferring
 from pareflow.progress import INTERVAL
 
 logger = logging.getLogger(__name__)
@@ -63,7 +64,8 @@ def build_plan(
 
     # RTX times no kernel, so it has nothing to keep.
     with kept_timings(config, flavour, None if flavour.name == RTX else timing_cache):
-        with _interruptible() as interrupted:
+        # TensorRT would swallow a KeyboardInterrupt that was raised in one of its callbacks.
+        with deferring(signal.SIGINT) as interrupted:
             if is_8:
                 logger.info("building with TensorRT %s, which may take minutes", flavour.version)
             else:
@@ -104,22 +106,6 @@ def _parse_errors(parser: Any, flavour: Flavour, network: Network) -> str:
     lines = list(dict.fromkeys(lines)) or [logged]
     more = [f"and {len(lines) - 5} more"] if lines[5:] else []
     return "\n  ".join(["TensorRT cannot read the model:", *lines[:5], *more])
-
-
-@contextmanager
-def _interruptible() -> Iterator[threading.Event]:
-    """TensorRT would swallow a KeyboardInterrupt that was raised in one of its callbacks."""
-    interrupted = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield interrupted
-        return
-    usual = signal.signal(signal.SIGINT, lambda *_: interrupted.set())
-    try:
-        yield interrupted
-    finally:
-        signal.signal(signal.SIGINT, usual)
-    if interrupted.is_set():
-        raise KeyboardInterrupt
 
 
 def _monitor(api: Any, interrupted: threading.Event) -> Any:
