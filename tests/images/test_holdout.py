@@ -10,7 +10,7 @@ from pareflow.images.holdout import hold_out
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sets import draw_from_folder
 from pareflow.images.transforms import normalise
-from pareflow.prune.batches import Batches
+from pareflow.prune.views import HELD_OUT_EVERY, views_of
 
 
 @pytest.mark.parametrize("classes", range(1, 21))
@@ -51,7 +51,7 @@ def test_refitting_and_int8_hold_out_the_same_photographs(tmp_path):
         return next(n for n, each in enumerate(inputs) if np.array_equal(each, image))
 
     fitting, aside = ({which(image) for image in side} for side in (crops.fit, crops.check))
-    images, held = Batches(crops, 0).images(0).numpy(), Batches(crops, 0).held_out(0).numpy()
+    images, held = next(views_of(crops, 0).batches(16)), np.arange(16) % HELD_OUT_EVERY == 0
     for side, chosen in ((fitting, images[~held]), (aside, images[held])):
         assert set(map(which, chosen)) <= side
         assert {crops.names[which(each)].partition("/")[0] for each in chosen} == {"red", "blue"}

@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pareflow.models.factored import Factored
-from pareflow.prune.elimination import Reader, elimination_order
+from pareflow.prune.elimination import elimination_order
 from pareflow.prune.layer import as_kernel
 from pareflow.prune.low_rank import LowRank
+from pareflow.prune.sensitivity import Moments
 
 pair = lambda low, high: st.tuples(st.integers(low, high), st.integers(low, high))  # noqa: E731
 
@@ -66,7 +67,7 @@ def test_a_copied_channel_goes_first_but_not_with_its_twin():
     torch.manual_seed(0)
     values = torch.randn(5000, 6) * torch.tensor([9, 1, 2, 3, 4, 1])
     values[:, 5] = values[:, 0]
-    order, errors = elimination_order([Reader(values.T.cov(), torch.eye(6))], limit=3)
+    order, errors = elimination_order([Moments(values.T.cov(), torch.eye(6))], limit=3)
     assert order[0] in (0, 5)
     assert order[1:].tolist() == [1, 2]
     assert errors.diff().tolist() == pytest.approx([1, 4], rel=0.15)

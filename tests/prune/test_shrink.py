@@ -20,8 +20,8 @@ from pareflow.models.classifier import Classifier
 from pareflow.models.export import export_onnx
 from pareflow.prune import refit
 from pareflow.prune.config import PruneConfig
-from pareflow.prune.layer import BATCH
-from pareflow.prune.network import Network, Pass
+from pareflow.prune.layer_graph import ForwardPass, LayerGraph
+from pareflow.prune.tracing import BATCH, Trace
 from pareflow.prune.variant import shrink
 
 SMALL = Preprocessing(18, (16, 16))
@@ -219,8 +219,8 @@ def test_a_layers_patches_times_its_folded_weights_are_its_output(options):
     block = networks.block(4, 8)
     block[0] = nn.Conv2d(4, 8, **options)
     model = classifier(nn.Sequential(networks.block(3, 4), block, networks.head(8)))
-    network = Network(model)
-    layer, run = network.layers["1.0"], Pass(network, model.example(BATCH))
+    network = LayerGraph(Trace(model))
+    layer, run = network.layers["1.0"], ForwardPass(network, model.example(BATCH))
     rows = layer.sample_rows(torch.Generator())
     weight, offset = layer.folded()
     product = (

@@ -7,7 +7,8 @@ operator with no rule here fixes whatever it touches, so it costs pruning and ne
 
 import math
 import operator
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,12 +19,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch.fx import Node
 
-from pareflow.models.checkpoint import named_tensors
-from pareflow.models.classifier import Classifier
-from pareflow.prune.tracing import arguments, operator_name, shape_of, tensor_names, trace
+from pareflow.prune.tracing import Trace, arguments, operator_name, shape_of
 
 Channels = NDArray[np.int64]
+Mask = NDArray[np.bool_]  # by channel
 Axes = tuple[Channels, ...]  # of one tensor: for each axis, the channel at each position
+
+_Rule = Callable[..., Any]
+_RULES: dict[str, _Rule] = {}  # by operator
 
 FIXED = 0  # the channel of every position that must stay
 
@@ -40,11 +43,13 @@ class Coupling:
     # For a grouped convolution's weight, axis 1 means other channels in each group.
     grouped_inputs: dict[str, Channels] = field(default_factory=dict)
 
+    def mask(self, sets: Iterable[Channels]) -> Mask:
+        return np.isin(np.arange(self.count), [channel for each in sets for channel in each])
 
-def trace_coupling(model: Classifier) -> Coupling:
-    program = trace(model, batch=2)
-    tracer = _Tracer(tensor_names(program), named_tensors(model.module))
-    for node in program.graph.nodes:
+
+def coupling_in(trace: Trace) -> Coupling:
+    tracer = _Tracer(trace.names)
+    for node in trace.graph.nodes:
         tracer.visit(node)
     return tracer.result()
 
@@ -55,28 +60,43 @@ def components(count: int, first: Channels, second: Channels) -> Channels:
     return np.asarray(connected_components(edges, directed=False)[1], np.int64)
 
 
+def by_place(places: Iterable[Channels]) -> dict[tuple[int, ...], Channels]:
+    """The free channels, in sets that lie in the very same places, by those places' numbers."""
+    found, sets = defaultdict(list), defaultdict(list)
+    for number, channels in enumerate(places):
+        for channel in channels[channels != FIXED].tolist():
+            found[channel].append(number)
+    for channel, numbers in found.items():
+        sets[tuple(numbers)].append(channel)
+    return {numbers: np.array(channels) for numbers, channels in sets.items()}
+
+
 def _fixed(size: int) -> Channels:
     return np.full(size, FIXED, np.int64)
 
 
+def _rule_for(operators: str) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        _RULES.update(dict.fromkeys(operators.split(), rule))
+        return rule
+
+    return register
+
+
 class _Tracer:
-    def __init__(self, names: dict[str, str], tensors: dict[str, torch.Tensor]) -> None:
-        self._found = Coupling()
+    def __init__(self, names: dict[Node, str]) -> None:
+        self._names, self._found = names, Coupling()
         self._ties = [(_fixed(1), _fixed(1))]
         self._axes: dict[Node, Any] = {}  # Axes, or a list of them for several results
-        first_names: dict[int, str] = {}
-        for name, tensor in tensors.items():
-            first_names.setdefault(id(tensor), name)
-        # A tensor that two layers share goes by one name.
-        self._names = {node: first_names[id(tensors[name])] for node, name in names.items()}
 
     def visit(self, node: Node) -> None:
-        if node.name in self._names:
-            self._axes[node] = self._stored(self._names[node.name], shape_of(node))
+        if node in self._names:
+            self._axes[node] = self._stored(self._names[node], shape_of(node))
         elif node.target is operator.getitem and node.all_input_nodes[0] in self._axes:
             self._axes[node] = self._axes[node.all_input_nodes[0]][node.args[1]]
         elif node.op == "output" or node.meta.get("val") is not None:
-            rule = _rule_for(node)
+            pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+            rule = _Tracer.broadcast if pointwise else _RULES.get(operator_name(node))
             axes = rule(self, node, **arguments(node)) if rule else None
             self._axes[node] = self._unknown(node) if axes is None else axes
 
@@ -123,23 +143,25 @@ class _Tracer:
 
     def _layer(self, weight: Node, bias: Node | None) -> Channels:
         """Record a layer, and return its output channels."""
-        self._found.filters.append(self._names[weight.name])
+        self._found.filters.append(self._names[weight])
         return self._tie(self._axes[weight][0], *(self._axes[bias] if bias else ()))
 
+    @_rule_for("linear")
     def linear(self, node: Node, input: Node, weight: Node, bias: Node | None) -> Axes | None:
-        if weight.name not in self._names:
+        if weight not in self._names:
             return None
         *leading, features = self._axes[input]
         self._tie(features, self._axes[weight][1])
         return (*leading, self._layer(weight, bias))
 
+    @_rule_for("conv1d conv2d")
     def convolution(
         self, node: Node, input: Node, weight: Node, bias: Node | None, groups: int, **_: Any
     ) -> Axes | None:
-        if weight.name not in self._names or len(shape_of(input)) != len(shape_of(weight)):
+        if weight not in self._names or len(shape_of(input)) != len(shape_of(weight)):
             return None
         batch, channels, *spatial = self._axes[input]
-        outputs, name = self._layer(weight, bias), self._names[weight.name]
+        outputs, name = self._layer(weight, bias), self._names[weight]
         if groups == 1:
             self._tie(channels, self._axes[weight][1])
         elif groups == len(channels):
@@ -152,6 +174,7 @@ class _Tracer:
         self._fix(*spatial)
         return (batch, outputs, *map(_fixed, shape_of(node)[2:]))
 
+    @_rule_for("batch_norm instance_norm group_norm prelu")
     def per_channel(self, node: Node, input: Node, num_groups: int = 0, **_: Any) -> Axes:
         """Normalisation and PReLU, whose vectors run along axis 1."""
         axes: Axes = self._axes[input]
@@ -161,6 +184,9 @@ class _Tracer:
             self._found.even_groups.append(axes[1].reshape(num_groups, -1))
         return axes
 
+    # With the activations that some torch does not tag as pointwise.
+    @_rule_for("expand expand_as")
+    @_rule_for("elu gelu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid mish relu6 selu")
     def broadcast(self, node: Node, **_: Any) -> Axes | None:
         operands = [self._axes.get(operand, ()) for operand in node.all_input_nodes]
         if not isinstance(node.meta["val"], torch.Tensor):
@@ -171,10 +197,15 @@ class _Tracer:
             result.append(self._tie(*full) if full else _fixed(size))
         return tuple(result)
 
-    def layer_norm(self, node: Node, input: Node, **_: Any) -> Axes | None:
+    @_rule_for("layer_norm rms_norm")
+    def layer_norm(self, node: Node, input: Node, **_: Any) -> Any:
         self._found.even_groups.append(self._axes[input][-1][np.newaxis])
         return self.broadcast(node)
 
+    @_rule_for("max_pool1d avg_pool1d adaptive_max_pool1d adaptive_avg_pool1d")
+    @_rule_for("max_pool2d avg_pool2d adaptive_max_pool2d adaptive_avg_pool2d")
+    @_rule_for("upsample_nearest2d upsample_bilinear2d pad slice softmax log_softmax")
+    @_rule_for("dropout feature_dropout alias clone contiguous detach to")
     def resize(self, node: Node, input: Node, **_: Any) -> Any:
         """Pooling, padding, slicing and the like pass on the axes whose size they leave alone."""
         value = node.meta["val"]
@@ -185,6 +216,7 @@ class _Tracer:
         axes = tuple(axis if len(axis) == size else _fixed(size) for axis, size in pairs)
         return [axes, axes] if with_indices else axes
 
+    @_rule_for("mean sum amax amin max min var std linalg_vector_norm")
     def reduce(
         self, node: Node, input: Node, dim: Any = None, keepdim: bool = False, **_: Any
     ) -> Any:
@@ -199,6 +231,7 @@ class _Tracer:
         )
         return left if isinstance(node.meta["val"], torch.Tensor) else [left, left]
 
+    @_rule_for("cat concat concatenate")
     def concatenate(self, node: Node, tensors: list[Node], dim: int) -> Axes | None:
         parts, rank = [self._axes[tensor] for tensor in tensors], len(shape_of(node))
         if any(len(part) != rank for part in parts):
@@ -208,6 +241,7 @@ class _Tracer:
             for index, axes in enumerate(zip(*parts, strict=True))
         )
 
+    @_rule_for("chunk")
     def chunk(self, node: Node, input: Node, chunks: int, dim: int) -> list[Axes] | None:
         axes = self._axes[input]
         dim %= len(axes)
@@ -217,19 +251,23 @@ class _Tracer:
         self._found.even_groups.append(pieces)
         return [(*axes[:dim], piece, *axes[dim + 1 :]) for piece in pieces]
 
+    @_rule_for("select")
     def select(self, node: Node, input: Node, dim: int, **_: Any) -> Axes:
         axes = list(self._axes[input])
         self._fix(axes.pop(dim))
         return tuple(axes)
 
+    @_rule_for("permute")
     def permute(self, node: Node, input: Node, dims: list[int]) -> Axes:
         return tuple(self._axes[input][dim] for dim in dims)
 
+    @_rule_for("transpose")
     def transpose(self, node: Node, input: Node, dim0: int, dim1: int) -> Axes:
         axes = list(self._axes[input])
         axes[dim0], axes[dim1] = axes[dim1], axes[dim0]
         return tuple(axes)
 
+    @_rule_for("view reshape flatten squeeze unsqueeze")
     def reshape(self, node: Node, input: Node, **_: Any) -> Axes:
         """An axis survives if it is kept or merged with fixed ones, but not if it is split."""
         axes, shape = self._axes[input], shape_of(node)
@@ -248,36 +286,3 @@ class _Tracer:
                 result.append(_fixed(size))
         self._fix(*(axes[i] for i in lost))
         return tuple(result)
-
-
-_Rule = Callable[..., Any]
-_OPERATORS: dict[_Rule, str] = {
-    _Tracer.linear: "linear",
-    _Tracer.convolution: "conv1d conv2d",
-    _Tracer.per_channel: "batch_norm instance_norm group_norm prelu",
-    _Tracer.broadcast: (  # with the activations that some torch does not tag as pointwise
-        "expand expand_as elu gelu hardsigmoid hardswish hardtanh leaky_relu log_sigmoid mish "
-        "relu6 selu"
-    ),
-    _Tracer.layer_norm: "layer_norm rms_norm",
-    _Tracer.resize: (
-        "max_pool1d avg_pool1d adaptive_max_pool1d adaptive_max_pool2d "
-        "max_pool2d avg_pool2d adaptive_avg_pool1d adaptive_avg_pool2d upsample_nearest2d "
-        "upsample_bilinear2d pad slice dropout feature_dropout softmax log_softmax "
-        "alias clone contiguous detach to"
-    ),
-    _Tracer.reduce: "mean sum amax amin max min var std linalg_vector_norm",
-    _Tracer.concatenate: "cat concat concatenate",
-    _Tracer.chunk: "chunk",
-    _Tracer.select: "select",
-    _Tracer.permute: "permute",
-    _Tracer.transpose: "transpose",
-    _Tracer.reshape: "view reshape flatten squeeze unsqueeze",
-}
-_RULES = {name: rule for rule, names in _OPERATORS.items() for name in names.split()}
-
-
-def _rule_for(node: Node) -> _Rule | None:
-    if torch.Tag.pointwise in getattr(node.target, "tags", ()):
-        return _Tracer.broadcast
-    return _RULES.get(operator_name(node))

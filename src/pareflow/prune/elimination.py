@@ -1,22 +1,17 @@
 """The order in which to drop channels, given that the remaining ones will stand in for them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-
-class Reader(NamedTuple):
-    """What one layer makes of a set of channels. Both are channels × channels."""
-
-    covariance: Tensor
-    importance: Tensor
+from pareflow.prune.sensitivity import Moments
 
 
-def elimination_order(readers: Sequence[Reader], limit: int) -> tuple[Tensor, Tensor]:
+def elimination_order(readers: Sequence[Moments], limit: int) -> tuple[Tensor, Tensor]:
     """The first `limit` channels to drop, and the total error after each.
 
+    `readers` has the moments, as channels × channels, of each layer that reads them.
     Dropping a channel costs the part of it that the others cannot predict, times its importance,
     which then passes to those that predict it.
     """

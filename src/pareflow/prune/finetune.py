@@ -20,9 +20,9 @@ from pareflow.models.classifier import Classifier
 from pareflow.models.torch_device import torch_device
 from pareflow.progress import progress
 from pareflow.prune.config import FinetuneConfig
-from pareflow.prune.layer import BATCH
 from pareflow.prune.record import Epoch, best_of
 from pareflow.prune.resume import TrainingState
+from pareflow.prune.tracing import BATCH
 from pareflow.tasks import TASKS
 
 logger = logging.getLogger(__name__)

@@ -9,24 +9,24 @@ import onnx
 from onnx import helper, numpy_helper
 
 from pareflow.graph.sessions import kernel_times, load_session, profiling, session_options
-from pareflow.prune.space import LayerCost, Plan, Product, Space
+from pareflow.prune.space import LayerCost, Product, SearchSpace, Subnet
 
 _RUNS = 15
 
 
-def measured_time(space: Space, batch: int, threads: int) -> LayerCost:
+def measured_time(space: SearchSpace, batch: int, threads: int) -> LayerCost:
     """Each layer is timed whole and factored at a middling rank, then scaled by its MACs."""
     probes = {}
     for name, ranks in space.ranks.items():
-        probes[name, False] = space.products(name, Plan())
+        probes[name, False] = space.products(name, Subnet())
         if ranks:
-            probes[name, True] = space.products(name, Plan(ranks={name: ranks[len(ranks) // 2]}))
+            probes[name, True] = space.products(name, Subnet(ranks={name: ranks[len(ranks) // 2]}))
     distinct = sorted({product for products in probes.values() for product in products})
     times = dict(zip(distinct, _profile(distinct, batch, threads), strict=True))
     rates = {key: [times[p] / p.macs for p in products] for key, products in probes.items()}
 
-    def time(name: str, plan: Plan) -> float:
-        pairs = zip(space.products(name, plan), rates[name, name in plan.ranks], strict=True)
+    def time(name: str, subnet: Subnet) -> float:
+        pairs = zip(space.products(name, subnet), rates[name, name in subnet.ranks], strict=True)
         return sum(product.macs * rate for product, rate in pairs)
 
     return time
@@ -38,30 +38,21 @@ def _profile(products: Sequence[Product], batch: int, threads: int) -> list[floa
     The profiler, unlike a stopwatch, leaves out the changes of layout around a lone convolution,
     which it does not pay inside a network.
     """
-    random = np.random.default_rng(0)
-    nodes, weights, feeds = [], [], {}
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 18]> probes () => () {}')
+    graph, random, feeds = model.graph, np.random.default_rng(0), {}
     for index, (inputs, outputs, groups, kernel, size) in enumerate(products):
         x, w, y = f"x{index}", f"w{index}", f"y{index}_"
         if size == kernel == (1, 1) and groups == 1:
-            nodes.append(helper.make_node("MatMul", [x, w], [y], y))
+            graph.node.append(helper.make_node("MatMul", [x, w], [y], y))
             shapes: tuple[tuple[int, ...], ...] = (batch, inputs), (inputs, outputs)
         else:
-            nodes.append(helper.make_node("Conv", [x, w], [y], y, group=groups))
+            graph.node.append(helper.make_node("Conv", [x, w], [y], y, group=groups))
             padded = (size[0] + kernel[0] - 1, size[1] + kernel[1] - 1)
             shapes = (batch, inputs, *padded), (outputs, inputs // groups, *kernel)
         feeds[x], weight = (random.standard_normal(shape, np.float32) for shape in shapes)
-        weights.append(numpy_helper.from_array(weight, w))
-    graph = helper.make_graph(
-        nodes,
-        "probes",
-        [
-            helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, v.shape)
-            for x, v in feeds.items()
-        ],
-        [helper.make_tensor_value_info(n.name, onnx.TensorProto.FLOAT, None) for n in nodes],
-        weights,
-    )
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
+        graph.initializer.append(numpy_helper.from_array(weight, w))
+        graph.input.append(helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, shapes[0]))
+        graph.output.add(name=y)
 
     with profiling(options := session_options(threads)):
         session, durations = load_session(model, options), defaultdict(list)

@@ -1,22 +1,19 @@
 """A convolution or linear layer seen as a matrix product, with its BatchNorm folded in."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.fx import Node
 
 from pareflow.models.factored import Form
-from pareflow.prune.tracing import arguments, shape_of
+from pareflow.prune.tracing import BATCH, Trace, arguments, shape_of
 
-BATCH = 16
 _MAX_SAMPLED_POSITIONS = 100  # neighbouring patches say much the same
 
 
-@dataclass
-class Norm:
+class Norm(NamedTuple):
     weight: Tensor
     bias: Tensor
     running_mean: Tensor
@@ -24,60 +21,32 @@ class Norm:
     eps: float
 
 
-@dataclass
 class Layer:
     """A row of its input is one patch, ordered by kernel row, kernel column, then channel."""
 
-    name: str
-    weight_name: str
-    node: Node
-    end: Node  # the BatchNorm that follows it, or else itself
-    weight: Tensor  # these three are the module's own tensors
-    bias: Tensor | None
-    norm: Norm | None
-    replaceable: bool  # by a module of another class
+    norm: Norm | None = None
     shortcut: Node | None = None  # what its output is added to
-    rectified: bool = False  # whether a ReLU comes next, after the shortcut if there is one
+    rectified = False  # whether a ReLU comes next, after the shortcut if there is one
 
-    @property
-    def source(self) -> Node:
-        return self.node.all_input_nodes[0]
-
-    @property
-    def kernel(self) -> tuple[int, int]:
-        return (self.weight.shape[2], self.weight.shape[3]) if self._convolves else (1, 1)
-
-    @property
-    def groups(self) -> int:
-        return int(self._geometry.get("groups", 1))
-
-    @property
-    def inputs(self) -> int:
-        return self.weight.shape[1] * self.groups
-
-    @property
-    def outputs(self) -> int:
-        return len(self.weight)
-
-    @property
-    def positions(self) -> int:
-        """Rows per photograph."""
-        return math.prod(shape_of(self.node)) // self.outputs // BATCH
-
-    @property
-    def sampled_positions(self) -> int:
-        return min(self.positions, _MAX_SAMPLED_POSITIONS)
-
-    @property
-    def has_offset(self) -> bool:
-        return self.bias is not None or self.norm is not None
-
-    @property
-    def form(self) -> Form | None:
-        """How it would be factored. At equal cost `spatial` loses less, wherever it applies."""
-        if not self.replaceable or self.groups > 1:
-            return None
-        return "spatial" if min(self.kernel) > 1 and self.inputs >= 8 else "rank"
+    def __init__(self, node: Node, trace: Trace) -> None:
+        given = self._geometry = arguments(node)
+        self.source: Node = given["input"]
+        self.node = self.end = node  # the end is the BatchNorm that follows, if one does
+        self.weight_name = trace.names[given["weight"]]
+        self.name = self.weight_name.removesuffix(".weight")
+        self.weight: Tensor = trace.stored[given["weight"]]
+        self.bias: Tensor | None = trace.stored.get(given["bias"])
+        self._convolves = self.weight.ndim == 4
+        self.kernel = tuple(self.weight.shape[2:]) if self._convolves else (1, 1)
+        self.groups: int = given.get("groups", 1)
+        self.inputs, self.outputs = self.weight.shape[1] * self.groups, len(self.weight)
+        self.positions = math.prod(shape_of(node)) // self.outputs // BATCH  # rows per photograph
+        self.sampled_positions = min(self.positions, _MAX_SAMPLED_POSITIONS)
+        self.size = shape_of(node)[2:] if self._convolves else (1, self.positions)
+        owner, _ = list(node.meta["nn_module_stack"].values())[-1]
+        self.factorable = owner == self.name and _is_plain(trace.model.module.get_submodule(owner))
+        # At equal cost `spatial` loses less, wherever it applies.
+        self.form: Form = "spatial" if min(self.kernel) > 1 and self.inputs >= 8 else "rank"
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """The weights, as groups × outputs × patch, and the offsets, as groups × outputs."""
@@ -145,14 +114,6 @@ class Layer:
         value = value.movedim(1, -1)
         return value[torch.unravel_index(rows, value.shape[:3])]
 
-    @property
-    def _convolves(self) -> bool:
-        return self.weight.ndim == 4
-
-    @property
-    def _geometry(self) -> dict[str, Any]:
-        return arguments(self.node)
-
     def _pair(self, key: str) -> tuple[int, int]:
         value = self._geometry[key]
         if value in ("same", "valid"):
@@ -169,3 +130,10 @@ def as_kernel(matrix: Tensor, shape: torch.Size) -> Tensor:
         .movedim(-1, 1)
         .clone(memory_format=torch.contiguous_format)
     )
+
+
+def _is_plain(module: nn.Module) -> bool:
+    """Whether a `Factored` can stand in for it."""
+    if type(module) is not nn.Conv2d:
+        return type(module) is nn.Linear
+    return module.groups == 1 and module.padding_mode == "zeros" and type(module.padding) is tuple

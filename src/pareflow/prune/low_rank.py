@@ -4,8 +4,7 @@
 the covariance of the layer's patches and `G` says how much each output matters to the prediction.
 """
 
-from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -17,8 +16,7 @@ from pareflow.prune.products import times_transposed
 _CONJUGATE_STEPS = 3
 
 
-@dataclass(frozen=True)
-class Factors:
+class Factors(NamedTuple):
     first: Tensor  # rank × patch of the first factor
     second: Tensor  # outputs × taps × rank
 
@@ -30,7 +28,7 @@ class LowRank:
     """
 
     def __init__(
-        self, form: Form, kernel: tuple[int, int], covariance: Tensor, importance: Tensor
+        self, form: Form, kernel: tuple[int, ...], covariance: Tensor, importance: Tensor
     ) -> None:
         self._rows, self._taps = kernel if form == "spatial" else (1, 1)
         self._importance = importance

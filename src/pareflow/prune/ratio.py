@@ -1,26 +1,23 @@
 """Which channels a ratio removes: how many from each layer, and the weakest by L1 norm."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from pareflow.errors import PareflowError
 from pareflow.models.checkpoint import named_tensors
 from pareflow.models.classifier import Classifier
-from pareflow.prune.coupling import FIXED, Channels, Coupling
-from pareflow.prune.surgery import Mask, removable
+from pareflow.prune.coupling import Channels, Coupling, Mask, by_place
+from pareflow.prune.surgery import removable
 
 
 def choose_by_ratio(
     model: Classifier, coupling: Coupling, ratio: float, min_channels: int
 ) -> tuple[Mask, list[str]]:
     """The channels to remove, and the layers that should lose some but cannot."""
-    norms = _l1_norms(coupling, named_tensors(model.module))
+    norms = _l1_norms(model, coupling)
     removed = removable(model, coupling, _weakest(coupling, norms, ratio, min_channels))
     all_but_classifier = {name: coupling.tensors[name][0] for name in coupling.filters[:-1]}
     stuck = [
@@ -41,9 +38,9 @@ def _target_width(width: int, ratio: float, min_channels: int) -> int:
     return max(math.floor(width * (1 - ratio) + 0.5), min(width, min_channels))
 
 
-def _l1_norms(coupling: Coupling, tensors: Mapping[str, torch.Tensor]) -> NDArray[np.float64]:
+def _l1_norms(model: Classifier, coupling: Coupling) -> NDArray[np.float64]:
     """For each channel, the summed L1 norm of all the filters that write to it."""
-    norms = np.zeros(coupling.count)
+    norms, tensors = np.zeros(coupling.count), named_tensors(model.module)
     for name in coupling.filters:
         filters = tensors[name].detach().double().abs().flatten(1).sum(dim=1)
         np.add.at(norms, coupling.tensors[name][0], filters.numpy())
@@ -54,26 +51,12 @@ def _weakest(
     coupling: Coupling, importance: NDArray[np.float64], ratio: float, min_channels: int
 ) -> Mask:
     layers = [coupling.tensors[n][0] for n in coupling.filters if n not in coupling.depthwise]
-    cells = _interchangeable(layers, coupling.even_groups)
-    removed = np.zeros(coupling.count, bool)
-    if cells:
-        counts = _counts_to_keep(cells, layers, coupling, ratio, min_channels)
-        for cell, count in zip(cells, counts, strict=True):
-            removed[cell[np.argsort(-importance[cell], kind="stable")[count:]]] = True
-    return removed
-
-
-def _interchangeable(layers: list[Channels], even_groups: list[Channels]) -> list[Channels]:
-    """The removable channels, in cells that lie in the same layers and the same groups."""
-    places: dict[int, list[int]] = defaultdict(list)
-    for index, channels in enumerate([*layers, *(row for rows in even_groups for row in rows)]):
-        for channel in channels.tolist():
-            places[channel].append(index)
-    cells = defaultdict(list)
-    for channel, place in places.items():
-        if channel != FIXED and place[0] < len(layers):
-            cells[tuple(place)].append(channel)
-    return [np.array(cell) for cell in cells.values()]
+    groups = [row for rows in coupling.even_groups for row in rows]
+    # A cell's channels are interchangeable: they lie in the same layers and the same groups.
+    cells = [cell for place, cell in by_place(layers + groups).items() if place[0] < len(layers)]
+    counts = _counts_to_keep(cells, layers, coupling, ratio, min_channels) if cells else []
+    strongest_first = (cell[np.argsort(-importance[cell], kind="stable")] for cell in cells)
+    return coupling.mask(cell[count:] for cell, count in zip(strongest_first, counts, strict=True))
 
 
 def _counts_to_keep(

@@ -6,22 +6,22 @@ it. A layer that feeds a sum aims at the original's sum, less the shrunken short
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from pareflow.images.dataset import Dataset
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored
 from pareflow.progress import progress
-from pareflow.prune.batches import Batches
-from pareflow.prune.coupling import Coupling
-from pareflow.prune.layer import BATCH, Layer, as_kernel
-from pareflow.prune.low_rank import Factors
-from pareflow.prune.network import Network, Pass
-from pareflow.prune.regression import Factoring, Regression, Rows
-from pareflow.prune.space import Rank
-from pareflow.prune.surgery import Mask, without_channels
+from pareflow.prune.coupling import Coupling, Mask
+from pareflow.prune.layer import Layer, as_kernel
+from pareflow.prune.layer_graph import ForwardPass, LayerGraph
+from pareflow.prune.regression import Factoring, Observations, Regression
+from pareflow.prune.surgery import without_channels
+from pareflow.prune.tracing import BATCH, Trace
+from pareflow.prune.views import HELD_OUT_EVERY, batch_at
 
 _ROWS_PER_UNKNOWN = 20
 _MIN_ROWS = 20_000
@@ -31,54 +31,33 @@ _CACHE_BYTES = 3 * 2**29
 
 @torch.no_grad()
 def refit(
-    model: Classifier,
-    original: Network,
+    original: LayerGraph,
     coupling: Coupling,
     removed: Mask,
-    ranks: Mapping[str, Rank],
-    importance: Mapping[str, Tensor],
-    batches: Batches,
+    factorings: Mapping[str, Factoring],
+    views: Dataset,
 ) -> Classifier:
-    """A copy without the removed channels, factored as `ranks` says, and refitted."""
-    narrow = replace(model, module=without_channels(model.module, coupling, removed))
+    """A copy without the removed channels, with those layers factored, and refitted."""
+    narrow = without_channels(original.model, coupling, removed)
     # Until the end, a factored layer keeps its shape and holds the product of its factors.
-    shrunken = Network(narrow)
-    sampler = _Sampler(original, shrunken, batches)
-    factors: dict[str, Factors] = {}
-    changed = False
+    shrunken, factors = LayerGraph(Trace(narrow)), {}
+    sampler, changed = _Sampler(original, shrunken, views), False
     for name in progress(original.layers, "refitting layers"):
         before, layer = original.layers[name], shrunken.layers[name]
-        changed = changed or name in ranks or layer.inputs != before.inputs
+        changed = changed or name in factorings or layer.inputs != before.inputs
         if changed:
             kept = torch.from_numpy(~removed[coupling.tensors[before.weight_name][0]])
-            factoring = None
-            if name in ranks:
-                factoring = Factoring(*ranks[name], layer.kernel, importance[name][kept][:, kept])
-            if found := _refit_layer(layer, *sampler.rows(before, layer, kept), factoring):
+            if factoring := factorings.get(name):
+                factoring = factoring._replace(importance=factoring.importance[kept][:, kept])
+            if found := Regression(layer, *sampler.rows(before, layer, kept)).refit(factoring):
                 factors[name] = found
-    for name, found in factors.items():
-        _install(narrow.module, name, ranks[name], found)
+    for name, (first, second) in factors.items():
+        factored = Factored(narrow.module.get_submodule(name), factorings[name].form, len(first))
+        factored.first.weight.data = as_kernel(first, factored.first.weight.shape)
+        factored.second.weight.data = as_kernel(second, factored.second.weight.shape)
+        factored.second.bias = cast(nn.Parameter, shrunken.layers[name].bias)
+        narrow.module.set_submodule(name, factored.eval())
     return narrow
-
-
-def _refit_layer(
-    layer: Layer, fitted: Rows, held: Rows, factoring: Factoring | None
-) -> Factors | None:
-    regression = Regression(fitted, held, layer.folded()[0], layer.has_offset)
-    fit = regression.solve(factoring)
-    variance = (fit.predict(held) - fit.mean).square().mean(1)
-    layer.assign(fit.weight, fit.mean - regression.origin @ fit.weight.mT, fit.mean, variance)
-    return fit.factors
-
-
-def _install(module: nn.Module, name: str, rank: Rank, factors: Factors) -> None:
-    layer = module.get_submodule(name)
-    assert isinstance(layer, nn.Conv2d | nn.Linear)
-    factored = Factored(layer, *rank)
-    factored.first.weight.data = as_kernel(factors.first, factored.first.weight.shape)
-    factored.second.weight.data = as_kernel(factors.second, factored.second.weight.shape)
-    factored.second.bias = layer.bias
-    module.set_submodule(name, factored.eval())
 
 
 class _Sampler:
@@ -88,18 +67,18 @@ class _Sampler:
     they stopped, as long as they fit in memory, and more join as the tensors get smaller.
     """
 
-    def __init__(self, original: Network, shrunken: Network, batches: Batches) -> None:
-        self._networks, self._batches = (original, shrunken), batches
-        self._paused: dict[int, list[Pass]] = {}
-        self._random = torch.Generator().manual_seed(batches.seed)
+    def __init__(self, original: LayerGraph, shrunken: LayerGraph, views: Dataset) -> None:
+        self._networks, self._views = (original, shrunken), views
+        self._paused: dict[int, list[ForwardPass]] = {}
+        self._random = torch.Generator().manual_seed(views.seed)
 
-    def rows(self, before: Layer, layer: Layer, kept: Tensor) -> tuple[Rows, Rows]:
+    def rows(self, before: Layer, layer: Layer, kept: Tensor) -> list[Observations]:
         """The rows to fit, and those held out."""
         patch, each = layer.weight[0].numel(), layer.sampled_positions
         wanted = max(_ROWS_PER_UNKNOWN * patch, _MIN_ROWS)
         wanted = min(wanted, _MAX_PATCH_VALUES // (patch * layer.groups))
-        count = min(math.ceil(wanted / (each * BATCH)), len(self._batches))
-        aside = torch.cat([self._batches.held_out(batch) for batch in range(count)])
+        count = min(math.ceil(wanted / (each * BATCH)), len(self._views) // BATCH)
+        aside = torch.arange(count * BATCH) % HELD_OUT_EVERY == 0
         # Where each photograph's rows go, so that the held-out ones come last with no copying.
         starts = aside.byte().argsort(stable=True).argsort() * each
         places = (starts[:, None] + torch.arange(each)).view(count, -1)
@@ -118,24 +97,17 @@ class _Sampler:
             targets[:, place] = target.unflatten(1, (layer.groups, -1)).movedim(1, 0)
             patches[:, place] = layer.patches(new[layer.source], rows)
             self._pause(batch, passes)
-        boundary = int((~aside).sum()) * each
-        fitted, held = (
-            Rows(
-                patches[:, part],
-                targets[:, part],
-                floors[:, part] if layer.rectified else None,
-                each,
-            )
-            for part in (slice(boundary), slice(boundary, None))
-        )
-        return fitted, held
+        sides = [each * int((~aside).sum())]
+        floored = floors.tensor_split(sides, 1) if layer.rectified else (None, None)
+        parts = patches.tensor_split(sides, 1), targets.tensor_split(sides, 1), floored
+        return [Observations(*side, each) for side in zip(*parts, strict=True)]
 
-    def _resume(self, batch: int) -> list[Pass]:
+    def _resume(self, batch: int) -> list[ForwardPass]:
         if batch in self._paused:
             return self._paused.pop(batch)
-        images = self._batches.images(batch)
-        return [Pass(network, images) for network in self._networks]
+        images = batch_at(self._views, batch * BATCH)
+        return [ForwardPass(graph, images) for graph in self._networks]
 
-    def _pause(self, batch: int, passes: list[Pass]) -> None:
+    def _pause(self, batch: int, passes: list[ForwardPass]) -> None:
         if sum(p.bytes for pair in (*self._paused.values(), passes) for p in pair) <= _CACHE_BYTES:
             self._paused[batch] = passes

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pareflow.models.factored import Form
+from pareflow.prune.layer import Layer
 from pareflow.prune.low_rank import Factors, LowRank
 from pareflow.prune.products import add_gram, times_transposed, transposed_times
 
@@ -18,7 +19,7 @@ _OVERSHOOT = 1.6  # a ReLU hides about half of the outputs, so a plain step fall
 _COHERENT_WEIGHT = 3
 
 
-class Rows(NamedTuple):
+class Observations(NamedTuple):
     """Each tensor is groups × rows × columns. A photograph's rows are together."""
 
     patches: Tensor
@@ -42,7 +43,6 @@ class Rows(NamedTuple):
 class Factoring(NamedTuple):
     form: Form
     rank: int
-    kernel: tuple[int, int]
     importance: Tensor
 
 
@@ -51,10 +51,10 @@ class Fit(NamedTuple):
     mean: Tensor  # of the output
     factors: Factors | None = None
 
-    def predict(self, rows: Rows) -> Tensor:
+    def predict(self, rows: Observations) -> Tensor:
         return times_transposed(rows.patches, self.weight).add_(self.mean)
 
-    def loss(self, rows: Rows, rectified: bool) -> float:
+    def loss(self, rows: Observations, rectified: bool) -> float:
         residual = rows.residual(self.predict(rows), rectified)
         return float((residual * rows.weighted(residual)).mean())
 
@@ -72,23 +72,32 @@ class Regression:
     The held-out rows choose the ridge, and say when further rounds stop helping.
     """
 
-    def __init__(self, fitted: Rows, held: Rows, prior: Tensor, has_offset: bool) -> None:
-        self._fitted, self._held, self._prior, self._has_offset = fitted, held, prior, has_offset
-        self.origin = fitted.patches.mean(1, keepdim=True) * has_offset
+    def __init__(self, layer: Layer, fitted: Observations, held: Observations) -> None:
+        self._layer, self._fitted, self._held = layer, fitted, held
+        self._prior = prior = layer.folded()[0]
+        self._has_offset = layer.bias is not None or layer.norm is not None
+        self._origin = fitted.patches.mean(1, keepdim=True) * self._has_offset
         for rows in (fitted, held):
-            rows.patches.sub_(self.origin)
+            rows.patches.sub_(self._origin)
         self._covariance = torch.zeros(len(prior), prior.shape[-1], prior.shape[-1])
         add_covariance(self._covariance, fitted.patches, fitted.per_photograph)
         variances = self._covariance.diagonal(dim1=1, dim2=2)
         typical = variances.mean(1, keepdim=True) + 1e-4 * variances.mean() + 1e-12
         self._scale = (variances + typical) / 2
 
-    def solve(self, factoring: Factoring | None) -> Fit:
+    def refit(self, factoring: Factoring | None) -> Factors | None:
+        """Gives the layer its new weights, which with `factoring` are the factors' product."""
+        fit = self._solve(factoring)
+        variance = (fit.predict(self._held) - fit.mean).square().mean(1)
+        self._layer.assign(fit.weight, fit.mean - self._origin @ fit.weight.mT, fit.mean, variance)
+        return fit.factors
+
+    def _solve(self, factoring: Factoring | None) -> Fit:
         """Fit, then a few times over, solve for what the ReLU shows of the remaining error."""
         ridge, root, fit = self._linear_fit()
         if factoring:
             covariance = self._regularised(min(ridge, _MOST_RIDGE_FOR_FACTORS))[0]
-            low_rank = LowRank(factoring.form, factoring.kernel, covariance, factoring.importance)
+            low_rank = LowRank(factoring.form, self._layer.kernel, covariance, factoring.importance)
 
         def constrained(fit: Fit) -> Fit:
             if not factoring:

@@ -11,14 +11,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pareflow.images.dataset import Dataset
 from pareflow.progress import progress
-from pareflow.prune.batches import Batches
 from pareflow.prune.layer import Layer
-from pareflow.prune.network import Network, Pass
+from pareflow.prune.layer_graph import ForwardPass, LayerGraph
 from pareflow.prune.products import add_gram
 from pareflow.prune.regression import add_covariance
+from pareflow.prune.tracing import BATCH
+from pareflow.prune.views import batch_at
+from pareflow.tasks import TASKS
 
-_MOMENT_BATCHES = 6
+_MOMENT_VIEWS = 6 * BATCH
 _MOST_DIVERGENCE_BATCHES = 12
 # Directions that so few photographs did not show still count, as this share of the average one.
 _FLOORS = (1e-3, 0.5)
@@ -31,28 +34,20 @@ class Moments(NamedTuple):
     importance: Tensor  # outputs × outputs
 
 
-class _Observation(NamedTuple):
-    layer: Layer
-    source: Tensor
-    output: Tensor
-    gradient: Tensor
-
-
 @torch.no_grad()
-def measure_sensitivity(network: Network, batches: Batches) -> dict[str, float]:
+def measure_sensitivity(graph: LayerGraph, views: Dataset) -> dict[str, float]:
     """The KL divergence if each of a layer's channels varied 10% more or less than it does."""
     divergences = defaultdict(list)
-    for layer, _, output, gradient in _observe(network, batches, range(len(batches))[:2], 0):
+    for layer, _, output, gradient in _observe(graph, views.at_most(2 * BATCH), 0):
         divergences[layer.name].append(layer.effect(output, gradient).square().sum(1))
     return {name: float(torch.cat(each).mean() * 0.1**2 / 2) for name, each in divergences.items()}
 
 
-def measure_moments(network: Network, batches: Batches) -> dict[str, Moments]:
+def measure_moments(graph: LayerGraph, views: Dataset) -> dict[str, Moments]:
     """For every layer that is not grouped."""
-    random = torch.Generator().manual_seed(batches.seed)
-    numbers = range(len(batches))[:_MOMENT_BATCHES]
+    random = torch.Generator().manual_seed(views.seed)
     sums: dict[str, Moments] = {}
-    for layer, source, _, gradient in _observe(network, batches, numbers, 1):
+    for layer, source, _, gradient in _observe(graph, views.at_most(_MOMENT_VIEWS), 1):
         if layer.groups == 1:
             rows = layer.sample_rows(random)
             patches, gradients = layer.patches(source, rows), layer.responses(gradient, rows)
@@ -70,13 +65,14 @@ def measure_moments(network: Network, batches: Batches) -> dict[str, Moments]:
 
 
 def measure_divergences(
-    network: Network, batches: Batches, changes: Sequence[Mapping[str, Tensor]]
+    graph: LayerGraph, views: Dataset, changes: Sequence[Mapping[str, Tensor]]
 ) -> list[float]:
     """The KL divergence from each of these changes to some layers' weights, made alone."""
     # From the far end, since a change fits best on the photographs that it was made from.
-    numbers = range(len(batches))[-min(len(batches) // 3 + 1, _MOST_DIVERGENCE_BATCHES) :]
+    count = BATCH * min(len(views) // BATCH // 3 + 1, _MOST_DIVERGENCE_BATCHES)
+    last = views.subset(range(len(views))[-count:])
     shifts: list[dict[str, list[Tensor]]] = [defaultdict(list) for _ in changes]
-    for layer, source, _, gradient in _observe(network, batches, numbers, 2):
+    for layer, source, _, gradient in _observe(graph, last, 2):
         for change, shift in zip(changes, shifts, strict=True):
             if layer.name in change:
                 moved = layer.apply(source, change[layer.name])
@@ -86,18 +82,19 @@ def measure_divergences(
 
 
 def _observe(
-    network: Network, batches: Batches, numbers: range, stream: int
-) -> Iterator[_Observation]:
-    random = torch.Generator().manual_seed(3 * batches.seed + stream)
-    layers = list(network.layers.values())
-    for batch in progress(numbers, "measuring sensitivity, in batches"):
+    graph: LayerGraph, views: Dataset, stream: int
+) -> Iterator[tuple[Layer, Tensor, Tensor, Tensor]]:
+    """For each batch, every layer with its input, its output and that output's gradient."""
+    random = torch.Generator().manual_seed(3 * views.seed + stream)
+    layers = list(graph.layers.values())
+    for start in progress(range(0, len(views), BATCH), "measuring sensitivity, in batches"):
         with torch.enable_grad():
-            run = Pass(network, batches.images(batch).requires_grad_())
+            run = ForwardPass(graph, batch_at(views, start).requires_grad_())
             sources, outputs = [], []
             for layer in layers:
                 sources.append(run.before(layer.node)[layer.source].detach())
                 outputs.append(run.after(layer.end)[layer.end])
             noise = torch.randn((scores := run.finish()).shape, generator=random)
-            probe = network.task.fisher_probe(scores, noise)
+            probe = TASKS[graph.model.card.task].fisher_probe(scores, noise)
             gradients = torch.autograd.grad(probe, outputs, materialize_grads=True)
-        yield from map(_Observation, layers, sources, [y.detach() for y in outputs], gradients)
+        yield from zip(layers, sources, map(Tensor.detach, outputs), gradients, strict=True)

@@ -1,28 +1,20 @@
 """Every way in which a network could be made smaller, and the work that each would leave."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from pareflow.models.classifier import Classifier
-from pareflow.models.factored import Form
-from pareflow.prune.coupling import FIXED, Channels, Coupling
-from pareflow.prune.layer import Layer
-from pareflow.prune.network import Network
-from pareflow.prune.surgery import Mask, removable
+from pareflow.prune.config import PruneConfig
+from pareflow.prune.coupling import Channels, Coupling, by_place
+from pareflow.prune.layer_graph import LayerGraph
+from pareflow.prune.surgery import removable
 from pareflow.prune.tracing import shape_of
 
 # A second operator costs time of its own, which a smaller saving does not repay.
 _MOST_KEPT_BY_FACTORS = 0.8
-
-
-class Rank(NamedTuple):
-    form: Form
-    rank: int
 
 
 class Product(NamedTuple):
@@ -31,8 +23,8 @@ class Product(NamedTuple):
     inputs: int
     outputs: int
     groups: int
-    kernel: tuple[int, int]
-    size: tuple[int, int]  # of its output
+    kernel: tuple[int, ...]
+    size: tuple[int, ...]  # of its output
 
     @property
     def macs(self) -> int:
@@ -40,75 +32,67 @@ class Product(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Subnet:
     dropped: Mapping[int, int] = field(default_factory=dict)  # how many channels, by family
-    ranks: Mapping[str, Rank] = field(default_factory=dict)
+    ranks: Mapping[str, int] = field(default_factory=dict)
 
     def dropping(self, family: int, count: int) -> Self:
         return replace(self, dropped={**self.dropped, family: count})
 
-    def factoring(self, name: str, rank: Rank | None) -> Self:
+    def factoring(self, name: str, rank: int | None) -> Self:
         others = {other: value for other, value in self.ranks.items() if other != name}
         return replace(self, ranks=others | {name: rank} if rank else others)
 
 
-LayerCost = Callable[[str, Plan], float]
+LayerCost = Callable[[str, Subnet], float]
 
 
-class Space:
+class SearchSpace:
     """A family is a set of channels that the same layers write and read."""
 
-    def __init__(
-        self,
-        model: Classifier,
-        network: Network,
-        coupling: Coupling,
-        min_channels: int,
-        factor: bool,
-    ) -> None:
-        self.network, self.coupling = network, coupling
-        families = [f for f in _families(network, coupling) if _drops(len(f), min_channels)]
-        trial = self.mask([family[: _drops(len(family), min_channels)[0]] for family in families])
-        free = removable(model, coupling, trial)
+    def __init__(self, graph: LayerGraph, coupling: Coupling, config: PruneConfig) -> None:
+        self.graph, self.coupling, least = graph, coupling, config.min_channels
+        families = [f for f in _families(graph, coupling) if _drops(len(f), least)]
+        trial = coupling.mask(family[: _drops(len(family), least)[0]] for family in families)
+        free = removable(graph.model, coupling, trial)
         self.families = [family for family in families if free[family[0]]]
-        self.drops = [_drops(len(family), min_channels) for family in self.families]
-        self.ranks: dict[str, list[Rank]] = {}
+        self.drops = [_drops(len(family), least) for family in self.families]
+        self.ranks: dict[str, list[int]] = {}
         # For each layer, how many of its inputs and outputs go with one channel of each family.
         self._losses: dict[str, dict[int, tuple[int, int]]] = {}
-        for name, layer in network.layers.items():
+        for name, layer in graph.layers.items():
             outputs, inputs = coupling.tensors[layer.weight_name][:2]
             losses = {
                 index: (int(np.sum(inputs == family[0])), int(np.sum(outputs == family[0])))
                 for index, family in enumerate(self.families)
             }
             self._losses[name] = {index: loss for index, loss in losses.items() if any(loss)}
-            most = _MOST_KEPT_BY_FACTORS * self.macs(name, Plan())
+            most = _MOST_KEPT_BY_FACTORS * self.macs(name, Subnet())
             step = _step(layer.outputs)
-            sizes = range(step, layer.outputs * layer.kernel[1], step) if factor else ()
-            ranks = [
-                Rank(layer.form, size) for size in sizes if layer.form and size >= min_channels
+            ranks = [r for r in range(step, layer.outputs * layer.kernel[1], step) if r >= least]
+            ranks = ranks if config.factor and layer.factorable else []
+            self.ranks[name] = [
+                r for r in ranks if self.macs(name, Subnet(ranks={name: r})) <= most
             ]
-            self.ranks[name] = [r for r in ranks if self.macs(name, Plan(ranks={name: r})) <= most]
 
     def touched_by(self, family: int) -> list[str]:
         return [name for name, losses in self._losses.items() if family in losses]
 
-    def can_shrink(self, name: str) -> bool:
-        return bool(self.ranks.get(name) or self._losses.get(name))
+    def is_stuck(self, name: str) -> bool:
+        return not (self.ranks.get(name) or self._losses.get(name))
 
-    def products(self, name: str, plan: Plan) -> list[Product]:
-        layer = self.network.layers[name]
+    def products(self, name: str, subnet: Subnet) -> list[Product]:
+        layer = self.graph.layers[name]
         inputs, outputs, groups = layer.inputs, layer.outputs, layer.groups
         for family, (input_loss, output_loss) in self._losses[name].items():
-            inputs -= input_loss * plan.dropped.get(family, 0)
-            outputs -= output_loss * plan.dropped.get(family, 0)
+            inputs -= input_loss * subnet.dropped.get(family, 0)
+            outputs -= output_loss * subnet.dropped.get(family, 0)
         if groups > 1:  # in a family only if it is depthwise, where inputs follow outputs
             inputs, groups = (whole * outputs // layer.outputs for whole in (inputs, groups))
-        size = _size(layer)
-        if name not in plan.ranks:
+        size, rank = layer.size, subnet.ranks.get(name)
+        if rank is None:
             return [Product(inputs, outputs, groups, layer.kernel, size)]
-        form, rank = plan.ranks[name]
-        if form == "rank":
+        if layer.form == "rank":
             return [
                 Product(inputs, rank, 1, layer.kernel, size),
                 Product(rank, outputs, 1, (1, 1), size),
@@ -118,24 +102,18 @@ class Space:
             Product(rank, outputs, 1, (1, layer.kernel[1]), size),
         ]
 
-    def macs(self, name: str, plan: Plan) -> int:
-        return sum(product.macs for product in self.products(name, plan))
+    def macs(self, name: str, subnet: Subnet) -> int:
+        return sum(product.macs for product in self.products(name, subnet))
 
-    def total(self, cost: LayerCost, plan: Plan) -> float:
-        return sum(cost(name, plan) for name in self.network.layers)
+    def total(self, cost: LayerCost, subnet: Subnet) -> float:
+        return sum(cost(name, subnet) for name in self.graph.layers)
 
-    def cheapest(self, cost: LayerCost) -> Plan:
-        plan = Plan({family: drops[-1] for family, drops in enumerate(self.drops)})
+    def cheapest(self, cost: LayerCost) -> Subnet:
+        subnet = Subnet({family: drops[-1] for family, drops in enumerate(self.drops)})
         for name, ranks in self.ranks.items():
-            choices = [plan.factoring(name, rank) for rank in (None, *ranks)]
-            plan = choices[int(np.argmin([cost(name, choice) for choice in choices]))]
-        return plan
-
-    def mask(self, channel_sets: list[Channels]) -> Mask:
-        removed = np.zeros(self.coupling.count, bool)
-        for channels in channel_sets:
-            removed[channels] = True
-        return removed
+            choices = [subnet.factoring(name, rank) for rank in (None, *ranks)]
+            subnet = choices[int(np.argmin([cost(name, choice) for choice in choices]))]
+        return subnet
 
 
 def _step(width: int) -> int:
@@ -149,25 +127,17 @@ def _drops(width: int, min_channels: int) -> list[int]:
     return [width - size for size in reversed(kept) if size >= max(min_channels, width / 8)]
 
 
-def _size(layer: Layer) -> tuple[int, int]:
-    shape = shape_of(layer.node)
-    return (shape[2], shape[3]) if layer.weight.ndim == 4 else (1, layer.positions)
-
-
-def _families(network: Network, coupling: Coupling) -> list[Channels]:
+def _families(graph: LayerGraph, coupling: Coupling) -> list[Channels]:
     """Only those whose loss can be measured, and made up for by refitting."""
-    refitted = {layer.weight_name for layer in network.layers.values()}
-    barred = {FIXED, *(c for groups in coupling.even_groups for c in groups.ravel().tolist())}
-    places: dict[int, list[tuple[str, int]]] = defaultdict(list)
-    for weight in coupling.filters:
-        for axis, channels in enumerate(coupling.tensors[weight][:2]):
-            values, counts = np.unique(channels, return_counts=True)
-            # A channel that is read many times over has been flattened into a linear layer.
-            barred.update(values[(weight not in refitted) | ((axis == 1) & (counts > 1))].tolist())
-            for channel in channels.tolist():
-                places[channel].append((weight, axis))
-    families = defaultdict(list)
-    for channel, place in places.items():
-        if channel not in barred and {axis for _, axis in place} == {0, 1}:
-            families[tuple(place)].append(channel)
-    return [np.array(family) for family in families.values()]
+    refitted = {layer.weight_name for layer in graph.layers.values()}
+    axes = [(weight, axis) for weight in coupling.filters for axis in (0, 1)]
+    grouped = coupling.mask(groups.ravel() for groups in coupling.even_groups)
+    free = (each[~grouped[each]] for each in (coupling.tensors[w][axis] for w, axis in axes))
+    families = []
+    for places, channels in by_place(free).items():
+        writers, readers = ([axes[n][0] for n in places if axes[n][1] == axis] for axis in (0, 1))
+        # A channel that is read many times over has been flattened into a linear layer.
+        flattened = len(set(readers)) < len(readers)
+        if writers and readers and not flattened and refitted.issuperset(writers + readers):
+            families.append(channels)
+    return families

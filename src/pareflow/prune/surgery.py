@@ -1,22 +1,20 @@
 """Cutting channels out of a module."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from pareflow.models.checkpoint import named_tensors
 from pareflow.models.classifier import Classifier
-from pareflow.prune.coupling import FIXED, Coupling, components
-
-Mask = NDArray[np.bool_]  # by channel
+from pareflow.prune.coupling import FIXED, Coupling, Mask, components
 
 
-def without_channels(module: nn.Module, coupling: Coupling, removed: Mask) -> nn.Module:
-    """A narrower copy of `module`."""
-    narrow = deepcopy(module)
+def without_channels(model: Classifier, coupling: Coupling, removed: Mask) -> Classifier:
+    """A narrower copy."""
+    narrow = deepcopy(model.module)
     tensors = named_tensors(narrow)
     for name, axes in coupling.tensors.items():
         data = tensors[name].data
@@ -30,7 +28,7 @@ def without_channels(module: nn.Module, coupling: Coupling, removed: Mask) -> nn
         tensors[name].data = data
     for layer in narrow.modules():
         _describe_new_shape(layer)
-    return narrow
+    return replace(model, module=narrow)
 
 
 def removable(model: Classifier, coupling: Coupling, removed: Mask) -> Mask:
@@ -39,7 +37,7 @@ def removable(model: Classifier, coupling: Coupling, removed: Mask) -> Mask:
     A trace does not show whether the 400 in `x.view(-1, 400)` was computed or typed, so this tries
     each family of coupled layers in turn.
     """
-    if _runs(without_channels(model.module, coupling, removed), model):
+    if _runs(without_channels(model, coupling, removed)):
         return removed
     together = [coupling.tensors[n][0] for n in coupling.filters if n not in coupling.depthwise]
     together = [c[c != FIXED] for c in (*together, *(g.ravel() for g in coupling.even_groups))]
@@ -51,16 +49,16 @@ def removable(model: Classifier, coupling: Coupling, removed: Mask) -> Mask:
     accepted = np.zeros_like(removed)
     for number in np.unique(family[removed]):
         trial = accepted | (removed & (family == number))
-        if _runs(without_channels(model.module, coupling, trial), model):
+        if _runs(without_channels(model, coupling, trial)):
             accepted = trial
     return accepted
 
 
-def _runs(narrow: nn.Module, model: Classifier) -> bool:
+def _runs(model: Classifier) -> bool:
     example = model.example()
     try:
         with torch.no_grad():
-            return bool(narrow(example).shape == (len(example), model.card.outputs))
+            return bool(model.module(example).shape == (len(example), model.card.outputs))
     except (RuntimeError, ValueError, IndexError, AssertionError):
         return False
 

@@ -6,51 +6,57 @@ and the curve is scaled to pass through it.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pareflow.images.dataset import Dataset
 from pareflow.progress import progress
-from pareflow.prune.batches import Batches
-from pareflow.prune.coupling import Channels
-from pareflow.prune.elimination import Reader, elimination_order, unexplained
+from pareflow.prune.coupling import Channels, Mask
+from pareflow.prune.elimination import elimination_order, unexplained
 from pareflow.prune.layer import Layer
 from pareflow.prune.low_rank import LowRank
+from pareflow.prune.regression import Factoring
 from pareflow.prune.sensitivity import Moments, measure_divergences, measure_moments
-from pareflow.prune.space import Plan, Rank, Space
-from pareflow.prune.surgery import Mask
+from pareflow.prune.space import SearchSpace, Subnet
 
 
 @dataclass(frozen=True)
 class Survey:
-    space: Space
+    space: SearchSpace
     orders: list[Channels]  # for each family, the first to go first
     drop_errors: list[dict[int, float]]
-    rank_errors: dict[str, dict[Rank, float]]
+    rank_errors: dict[str, dict[int, float]]
     importance: dict[str, Tensor]
 
-    def removed(self, plan: Plan) -> Mask:
-        return self.space.mask([self.orders[f][:count] for f, count in plan.dropped.items()])
+    def removed(self, subnet: Subnet) -> Mask:
+        return self.space.coupling.mask(self.orders[f][:n] for f, n in subnet.dropped.items())
+
+    def factorings(self, subnet: Subnet) -> dict[str, Factoring]:
+        layers = self.space.graph.layers
+        return {
+            n: Factoring(layers[n].form, r, self.importance[n]) for n, r in subnet.ranks.items()
+        }
 
 
 class _Curve(NamedTuple):
-    errors: dict[Any, float]
+    errors: dict[int, float]
     change: dict[str, Tensor]  # to some layers' weights
     predicted: float  # the error of that change
 
-    def through(self, measured: float) -> dict[Any, float]:
+    def through(self, measured: float) -> dict[int, float]:
         scale = measured / max(self.predicted, 1e-30)
         return {choice: error * scale for choice, error in self.errors.items()}
 
 
 @torch.no_grad()
-def survey(space: Space, batches: Batches) -> Survey:
-    network = space.network
-    moments = measure_moments(network, batches)
+def survey(space: SearchSpace, views: Dataset) -> Survey:
+    graph = space.graph
+    moments = measure_moments(graph, views)
     factorable = [name for name, ranks in space.ranks.items() if ranks]
     rank_curves = [
-        _rank_curve(network.layers[name], space.ranks[name], moments[name])
+        _rank_curve(graph.layers[name], space.ranks[name], moments[name])
         for name in progress(factorable, "weighing ranks")
     ]
     families = [
@@ -60,7 +66,7 @@ def survey(space: Space, batches: Batches) -> Survey:
     curves = [*rank_curves, *(curve for _, curve in families)]
     importance = {name: each.importance for name, each in moments.items()}
     del moments
-    measured = measure_divergences(network, batches, [curve.change for curve in curves])
+    measured = measure_divergences(graph, views, [curve.change for curve in curves])
     errors = list(map(_Curve.through, curves, measured))
 
     rank_errors = dict(zip(factorable, errors, strict=False))
@@ -68,22 +74,24 @@ def survey(space: Space, batches: Batches) -> Survey:
     return Survey(space, orders, errors[len(factorable) :], rank_errors, importance)
 
 
-def _rank_curve(layer: Layer, ranks: list[Rank], moments: Moments) -> _Curve:
-    low_rank = LowRank(ranks[0].form, layer.kernel, moments.covariance, moments.importance)
+def _rank_curve(layer: Layer, ranks: list[int], moments: Moments) -> _Curve:
+    low_rank = LowRank(layer.form, layer.kernel, moments.covariance, moments.importance)
     (weight,), _ = layer.folded()
     filters, gains = low_rank.spectrum(weight)
     beyond = gains.flip(0).cumsum(0).flip(0)
-    middle = ranks[len(ranks) // 2].rank
+    middle = ranks[len(ranks) // 2]
     change = low_rank.product(low_rank.complete(filters[:middle], weight)) - weight
-    errors = {rank: float(beyond[rank.rank]) for rank in ranks}
+    errors = {rank: float(beyond[rank]) for rank in ranks}
     return _Curve(errors, {layer.name: change}, float(beyond[middle]))
 
 
-def _drop_curve(space: Space, family: int, moments: dict[str, Moments]) -> tuple[Channels, _Curve]:
+def _drop_curve(
+    space: SearchSpace, family: int, moments: dict[str, Moments]
+) -> tuple[Channels, _Curve]:
     channels, drops = space.families[family], space.drops[family]
     readers = {}
     for name in space.touched_by(family):
-        layer = space.network.layers[name]
+        layer = space.graph.layers[name]
         inputs = space.coupling.tensors[layer.weight_name][1].tolist()
         if channels[0] in inputs:
             columns = torch.tensor([inputs.index(channel) for channel in channels.tolist()])
@@ -101,13 +109,13 @@ def _drop_curve(space: Space, family: int, moments: dict[str, Moments]) -> tuple
     return channels[order.numpy()], _Curve(by_count, change, float(errors[len(gone) - 1]))
 
 
-def _reader(weight: Tensor, columns: Tensor, moments: Moments) -> Reader:
+def _reader(weight: Tensor, columns: Tensor, moments: Moments) -> Moments:
     """`weight` is outputs × taps × channels. Taps are taken to differ only by a correlation."""
     covariance = moments.covariance.view(*weight.shape[1:], *weight.shape[1:])
     overlap = covariance.diagonal(dim1=1, dim2=3).sum(-1)
     weight = weight[..., columns]
     weighted = (moments.importance @ weight.flatten(1)).view_as(weight)
-    return Reader(
+    return Moments(
         covariance.diagonal(dim1=0, dim2=2).mean(-1)[columns][:, columns],
         weight.flatten(0, 1).T @ (overlap / overlap.diag().mean() @ weighted).flatten(0, 1),
     )

@@ -16,19 +16,19 @@ from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored, width
 from pareflow.models.trust import trusting
-from pareflow.prune.batches import Batches
-from pareflow.prune.budgets import plan_for_macs, plan_for_speedup
+from pareflow.prune.budgets import subnet_for_macs, subnet_for_speedup
 from pareflow.prune.config import PruneConfig
-from pareflow.prune.coupling import trace_coupling
+from pareflow.prune.coupling import Coupling, coupling_in
 from pareflow.prune.finetune import finetune
-from pareflow.prune.layer import BATCH
-from pareflow.prune.network import Network
+from pareflow.prune.layer_graph import LayerGraph
 from pareflow.prune.ratio import choose_by_ratio
 from pareflow.prune.record import LayerChange, PruningRecord
 from pareflow.prune.refit import refit
 from pareflow.prune.sensitivity import measure_sensitivity
-from pareflow.prune.space import Space
+from pareflow.prune.space import SearchSpace
 from pareflow.prune.surgery import without_channels
+from pareflow.prune.tracing import BATCH, Trace
+from pareflow.prune.views import views_of
 from pareflow.tasks import TASKS
 from pareflow.tasks.intervals import percentage
 
@@ -46,52 +46,43 @@ def prune(
 
 
 def make_variant(
-    model: Classifier, variant: PruneConfig, photographs: Crops | None, state: Path
+    model: Classifier, config: PruneConfig, photographs: Crops | None, state: Path
 ) -> tuple[Classifier, PruningRecord]:
     """`state` is a folder from which an interrupted fine-tuning of the same inputs resumes."""
     # Sums round differently on other numbers of threads, whatever the caller's allowance.
     torch.set_num_threads(usable_cores())
-    if variant.finetune is None:
-        return shrink(model, variant, photographs)
+    if config.finetune is None:
+        return shrink(model, config, photographs)
     photographs, start = _needed(photographs), state / "start"
     if photographs.ambiguity:
         raise PareflowError(f"Fine-tuning needs to know the labels. {photographs.ambiguity}")
     if not start.exists():
-        shrunken, record = shrink(model, variant, photographs)
+        shrunken, record = shrink(model, config, photographs)
         save_checkpoint(shrunken, state / "draft")
         record.save(state / "draft")
         (state / "draft").rename(start)
     with trusting(model.card.source):
         student, record = load_checkpoint(start), PruningRecord.load(start)
-    stale_statistics = variant.repair == "none"
-    epochs = finetune(
-        student,
-        model,
-        photographs,
-        variant.finetune,
-        variant.seed,
-        state,
-        stale_statistics,
-    )
+    stale = config.repair == "none"  # BatchNorm's statistics
+    epochs = finetune(student, model, photographs, config.finetune, config.seed, state, stale)
     return student, replace(record, epochs=epochs)
 
 
 def shrink(
-    model: Classifier, variant: PruneConfig, photographs: Crops | None
+    model: Classifier, config: PruneConfig, photographs: Crops | None
 ) -> tuple[Classifier, PruningRecord]:
-    if variant.unchanged:
+    if config.unchanged:
         return model, _record(model, model, {}, lambda name: False)
-    if variant.ratio is None:
-        return _within_budget(model, variant, Batches(_needed(photographs), variant.seed))
-
-    coupling = trace_coupling(model)
-    removed, stuck = choose_by_ratio(model, coupling, variant.ratio, variant.min_channels)
-    if variant.repair == "none":
-        narrow = replace(model, module=without_channels(model.module, coupling, removed))
+    coupling = coupling_in(trace := Trace(model))
+    if config.ratio is None:
+        return _within_budget(LayerGraph(trace), coupling, config, _needed(photographs))
+    removed, stuck = choose_by_ratio(model, coupling, config.ratio, config.min_channels)
+    if config.repair == "none":
+        narrow = without_channels(model, coupling, removed)
         return narrow, _record(model, narrow, {}, stuck.__contains__)
-    batches, network = Batches(_needed(photographs), variant.seed), Network(model)
-    narrow = refit(model, network, coupling, removed, {}, {}, batches)
-    return narrow, _record(model, narrow, measure_sensitivity(network, batches), stuck.__contains__)
+    views, graph = views_of(_needed(photographs), config.seed), LayerGraph(trace)
+    narrow = refit(graph, coupling, removed, {}, views)
+    return narrow, _record(model, narrow, measure_sensitivity(graph, views), stuck.__contains__)
 
 
 @torch.inference_mode()
@@ -111,25 +102,19 @@ def log_outcome(model: Classifier, pruned: Classifier, photographs: Crops | None
 
 
 def _within_budget(
-    model: Classifier, variant: PruneConfig, batches: Batches
+    graph: LayerGraph, coupling: Coupling, config: PruneConfig, photographs: Crops
 ) -> tuple[Classifier, PruningRecord]:
-    network, coupling = Network(model), trace_coupling(model)
-    space = Space(model, network, coupling, variant.min_channels, variant.factor)
-    if variant.macs is not None:
-        survey, plan = plan_for_macs(model, space, batches, variant.macs)
+    space, views = SearchSpace(graph, coupling, config), views_of(photographs, config.seed)
+    if config.speedup is None:
+        survey, subnet = subnet_for_macs(space, views, config.macs or 1)
     else:
-        assert variant.speedup is not None
-        threads = variant.threads or usable_cores()
-        survey, plan = plan_for_speedup(
-            model, space, batches, variant.speedup, variant.batch, threads
-        )
-    logger.info(
-        "factoring %d layers and removing %d channels", len(plan.ranks), sum(plan.dropped.values())
-    )
-    removed = survey.removed(plan)
-    narrow = refit(model, network, coupling, removed, plan.ranks, survey.importance, batches)
-    sensitivity = measure_sensitivity(network, batches)
-    return narrow, _record(model, narrow, sensitivity, lambda name: not space.can_shrink(name))
+        threads = config.threads or usable_cores()
+        survey, subnet = subnet_for_speedup(space, views, config.speedup, config.batch, threads)
+    removed, factorings = survey.removed(subnet), survey.factorings(subnet)
+    logger.info("factoring %d layers and removing %d channels", len(factorings), removed.sum())
+    narrow = refit(graph, coupling, removed, factorings, views)
+    sensitivity = measure_sensitivity(graph, views)
+    return narrow, _record(graph.model, narrow, sensitivity, space.is_stuck)
 
 
 def _needed(photographs: Crops | None) -> Crops:
