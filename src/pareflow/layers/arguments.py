@@ -19,6 +19,8 @@ def geometry_of(
         )
     else:
         rows, columns = (2 * side for side in _pair(0 if isinstance(padding, str) else padding))
+    # Only if an operand is, since code that calls `view` would fail on it.
+    channels_last = any(map(_strides_like_channels_last, (images, weight)))
     return Geometry(
         images=images.shape,
         weight=weight.shape,
@@ -26,7 +28,7 @@ def geometry_of(
         dilation=_pair(dilation),
         padding=(columns // 2, columns - columns // 2, rows // 2, rows - rows // 2),
         groups=groups,
-        layout=_layout(images, weight),
+        layout=torch.channels_last if channels_last else torch.contiguous_format,
     )
 
 
@@ -56,12 +58,6 @@ def arithmetic(operand: Tensor) -> torch.dtype:
 
 def _pair(value: Pair) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else (value[0], value[-1])
-
-
-def _layout(*operands: Tensor) -> torch.memory_format:
-    """Channels-last only if an operand is, since code that calls `view` would fail on it."""
-    asked = any(map(_strides_like_channels_last, operands))
-    return torch.channels_last if asked else torch.contiguous_format
 
 
 def _strides_like_channels_last(operand: Tensor) -> bool:

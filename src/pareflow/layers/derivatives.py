@@ -1,7 +1,8 @@
 """The convolution as autograd sees it."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ class Partial(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, geometry: Geometry, images: Any, weight: Any, output: Any) -> Tensor:
+    def forward(ctx: Any, geometry: Geometry, images: Any, weight: Any, output: Any) -> Any:
         ctx.geometry = geometry
         ctx.save_for_backward(images, weight, output)
         products = _products(geometry, weight if images is None else images)
@@ -46,13 +47,8 @@ def gradients(
         ]
 
 
-class _Products(Protocol):
-    def convolve(self, images: Tensor, weight: Tensor, geometry: Geometry) -> Tensor: ...
-    def images_gradient(self, weight: Tensor, output: Tensor, geometry: Geometry) -> Tensor: ...
-    def weight_gradient(self, images: Tensor, output: Tensor, geometry: Geometry) -> Tensor: ...
-
-
-def _products(geometry: Geometry, operand: Tensor) -> _Products:
+def _products(geometry: Geometry, operand: Tensor) -> ModuleType:
+    """Either module has the same three functions."""
     if not covers(geometry, operand.dtype, operand.device):
         return by_operators
     from pareflow.layers.fused import products as by_triton

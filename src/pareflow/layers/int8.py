@@ -1,7 +1,7 @@
 """int8 values, and the ways to multiply matrices of them exactly."""
 
-import time
-from functools import cache
+import timeit
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -89,10 +89,5 @@ def integers_pay(device: torch.device) -> bool:
 
 
 def _best_time(kernel: Kernel, left: Tensor, right: Tensor) -> float:
-    left, right = left.to(kernel.operands), right.to(kernel.operands)
-    times = []
-    for _ in range(5):
-        started = time.perf_counter()
-        kernel.multiply(left, right)
-        times.append(time.perf_counter() - started)
-    return min(times)
+    multiply = partial(kernel.multiply, left.to(kernel.operands), right.to(kernel.operands))
+    return min(timeit.repeat(multiply, number=1, repeat=5))
