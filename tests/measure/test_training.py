@@ -18,7 +18,7 @@ from pareflow.measure.statistics import ratio_of_means
 from pareflow.measure.training import benchmark
 from pareflow.measure.training.benchmark import benchmark_training
 from pareflow.measure.training.config import TrainingConfig
-from pareflow.measure.training.forecast import Forecast, Seen, with_pilots
+from pareflow.measure.training.forecast import BatchCost, Forecast, with_pilots
 from pareflow.measure.training.layers import time_layers
 from pareflow.measure.training.memory import available_memory, peak_allocation
 from pareflow.measure.training.results import TrainingResults
@@ -135,7 +135,7 @@ def test_a_first_batch_too_slow_is_found_out_in_one_step(clock, tmp_path):
 
 
 def test_one_batch_alone_does_not_condemn_a_model_whose_cost_is_fixed():
-    forecast = Forecast(fixed_bytes=900, seen=[Seen(1, 1.0, 1000)])
+    forecast = Forecast(fixed_bytes=900, seen=[BatchCost(1, 1.0, 1000)])
     assert forecast.obstacle(5, max_seconds=5, memory=2000) is None
     assert "does not fit in 0.0 GB" in forecast.obstacle(10, max_seconds=5, memory=2000)
 

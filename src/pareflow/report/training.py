@@ -8,7 +8,7 @@ from typing import Any
 from tabulate import tabulate
 
 from pareflow.measure.statistics import ratio_of_means
-from pareflow.measure.training.results import OK, Case, Spread, TrainingResults
+from pareflow.measure.training.results import OK, Case, Run, Spread, TrainingResults
 from pareflow.report.spreadsheet import with_interval, write_csv
 from pareflow.tasks.intervals import Estimate
 
@@ -53,7 +53,11 @@ def write_training_files(results: TrainingResults, folder: Path) -> None:
     name = f"training_results_{datetime.fromisoformat(results.started):%Y%m%d_%H%M%S}.txt"
     (folder / name).write_text(_text(results), encoding="utf-8")
     write_csv(folder / "training.csv", [_summary(case, results) for case in results.cases])
-    profiles = [_key(case) | row for case in results.cases for row in _profiles(case)]
+    profiles = [
+        {**_key(case), "profile": number, "runs": len(runs), **_times(runs)}
+        for case in results.cases
+        for number, runs in enumerate(case.profiles, 1)
+    ]
     layers = [_key(case) | layer._asdict() for case in results.cases for layer in case.layers]
     for file, rows in {"training_profiles.csv": profiles, "training_layers.csv": layers}.items():
         if rows:
@@ -64,37 +68,29 @@ def _key(case: Case) -> dict[str, object]:
     return {"variant": case.variant, "convolution": case.convolution, "batch": case.batch}
 
 
-def _times(spreads: dict[str, Spread | None]) -> dict[str, object]:
+def _times(runs: list[Run]) -> dict[str, object]:
     return {
-        f"{part}_{statistic}_ms": round(getattr(spread, statistic), 4) if spread else None
-        for part, spread in spreads.items()
-        for statistic in Spread._fields
+        f"{part}_{statistic}_ms": round(Spread.of(runs, part)[index], 4) if runs else None
+        for part in _PARTS
+        for index, statistic in enumerate(Spread._fields)
     }
 
 
 def _summary(case: Case, results: TrainingResults) -> dict[str, object]:
-    measured = case.status == OK
     return {
         **_key(case),
         "status": case.status,
         "warmups": case.warmups,
         "profiles": len(case.profiles),
         "runs": len(case.runs),
-        **_times({part: case.spread(part) if measured else None for part in _PARTS}),
+        **_times(case.runs),
         **with_interval("speedup", speedup_of(case, results), digits=3),
         "params": case.params,
-        "peak_bytes": case.peak_bytes if measured else None,
+        "peak_bytes": case.peak_bytes if case.runs else None,
         "kernels": "; ".join(case.kernels),
         "device": results.device,
         "host": results.host.name,
     }
-
-
-def _profiles(case: Case) -> list[dict[str, object]]:
-    return [
-        {"profile": number, "runs": len(runs), **_times({p: Spread.of(runs, p) for p in _PARTS})}
-        for number, runs in enumerate(case.profiles, 1)
-    ]
 
 
 def _text(results: TrainingResults) -> str:
@@ -129,14 +125,12 @@ def _summary_line(case: Case, results: TrainingResults) -> list[object]:
 def _detail(case: Case, results: TrainingResults) -> str:
     if case.status != OK:
         return f"Not measured: {case.status}."
-    speedup = speedup_of(case, results)
+    speedup, memory = speedup_of(case, results), "VRAM" if results.device == "cuda" else "memory"
     facts = {
         "Made": f"{case.warmups} warm-ups, then {len(case.profiles)} profiles of "
         f"{len(case.profiles[0])} runs",
         "Parameters": f"{case.params:,}",
-        "Peak VRAM"
-        if results.device == "cuda"
-        else "Peak memory": f"{case.peak_bytes / 1e6:.1f} MB",
+        f"Peak {memory}": f"{case.peak_bytes / 1e6:.1f} MB",
         "Speed-up": f"{speedup.value:.2f}" if speedup else "the unpruned model was not measured",
     }
     if speedup and speedup.low < speedup.high:
@@ -146,16 +140,7 @@ def _detail(case: Case, results: TrainingResults) -> str:
         [name, *("{:.2f} / {:.2f} / {:.2f}".format(*Spread.of(runs, part)) for part in _PARTS)]
         for name, runs in profiles
     ]
-    layers = [
-        [
-            layer.name,
-            layer.shape,
-            layer.kernel,
-            f"{layer.forward_ms:.3f}",
-            f"{layer.backward_ms:.3f}",
-        ]
-        for layer in case.layers
-    ]
+    layers = [[*about, f"{forth:.3f}", f"{back:.3f}"] for *about, forth, back in case.layers]
     return "\n\n".join(
         [
             _table(list(facts.items())),

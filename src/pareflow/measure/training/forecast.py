@@ -9,7 +9,7 @@ _REACH = 10  # how many times larger a batch may be than the last one seen
 _OVERHEAD = 1.3  # the memory that a process needs, over that of its tensors
 
 
-class Seen(NamedTuple):
+class BatchCost(NamedTuple):
     batch: int
     seconds: float
     peak_bytes: int
@@ -20,7 +20,7 @@ class Forecast:
     """What one variant's step has cost so far, with one kind of convolution."""
 
     fixed_bytes: int  # the weights, their gradients and their momentum
-    seen: list[Seen] = field(default_factory=list)
+    seen: list[BatchCost] = field(default_factory=list)
 
     def obstacle(self, batch: int, max_seconds: float | None, memory: float) -> str | None:
         if not self.seen:
@@ -28,7 +28,7 @@ class Forecast:
         # A line through the smallest and the largest batch. One alone cannot tell how much of
         # its time is fixed, so it is given the benefit of the doubt.
         last = self.seen[-1]
-        first = self.seen[0] if len(self.seen) > 1 else Seen(0, last.seconds, self.fixed_bytes)
+        first = self.seen[0] if len(self.seen) > 1 else BatchCost(0, last.seconds, self.fixed_bytes)
         further = (batch - last.batch) / (last.batch - first.batch)
         seconds = last.seconds + further * max(last.seconds - first.seconds, 0)
         peak = last.peak_bytes + further * max(last.peak_bytes - first.peak_bytes, 0)

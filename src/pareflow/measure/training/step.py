@@ -22,17 +22,17 @@ class TrainingStep:
         module: nn.Module,
         images: Tensor,
         labels: Tensor,
-        protocol: TrainingConfig,
+        config: TrainingConfig,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self.module = module.train().requires_grad_()
         self.watch = Stopwatch(torch.cuda.synchronize if images.is_cuda else None, clock=clock)
-        self._images, self._labels, self._protocol = images, labels, protocol
+        self._images, self._labels, self._config = images, labels, config
         self._optimiser = torch.optim.SGD(
-            module.parameters(), protocol.learning_rate, protocol.momentum
+            module.parameters(), config.learning_rate, config.momentum
         )
         # Made now, so that the first step holds as much memory as any other.
-        momenta = {p: torch.zeros_like(p) for p in module.parameters() if protocol.momentum}
+        momenta = {p: torch.zeros_like(p) for p in module.parameters() if config.momentum}
         for parameter, momentum in momenta.items():
             self._optimiser.state[parameter]["momentum_buffer"] = momentum
         held = *module.parameters(), *module.buffers(), *momenta.values(), images, labels
@@ -75,7 +75,7 @@ class TrainingStep:
         return [lambda: losses.append(self._loss()), lambda: losses.pop().backward(), self._update]
 
     def _loss(self) -> Tensor:
-        device, mixed = self._images.device.type, self._protocol.mixed_precision
+        device, mixed = self._images.device.type, self._config.mixed_precision
         # A CUDA graph cannot capture autocast's cache.
         with torch.autocast(device, torch.bfloat16, enabled=mixed, cache_enabled=False):
             scores = self.module(self._images)

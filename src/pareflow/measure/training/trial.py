@@ -1,10 +1,11 @@
 """Measuring one case: as much of the protocol as its time allows."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
 from dataclasses import replace
+from functools import partial
 from statistics import median
+from typing import TypeVar
 
 from pareflow.measure.stopwatch import Stopwatch
 from pareflow.measure.training.config import TrainingConfig
@@ -15,69 +16,59 @@ from pareflow.measure.training.step import TrainingStep
 FEWEST_STEPS = 3  # one to warm up and find the peak memory, one timed, and one for the layers
 _WARM_UP_SHARE, _LAYERS_SHARE = 0.2, 0.1  # of a time that is too short for everything
 
+T = TypeVar("T")
+
 
 class Trial:
-    """Call `warm_up`, then `profile` in turn with other trials, then `finish`."""
+    """Makes the first step at once, which finds the peak memory."""
 
-    def __init__(self, step: TrainingStep, protocol: TrainingConfig, watch: Stopwatch) -> None:
-        self._step, self._protocol, self._watch = step, protocol, watch
-        self._allowed = protocol.max_seconds or math.inf
-        self._warmups = self._runs = 0
-        self._profiles: list[list[Run]] = []
-        self.peak_bytes = 0
+    def __init__(self, step: TrainingStep, config: TrainingConfig, watch: Stopwatch) -> None:
+        self._step, self._config, self._watch = step, config, watch
         self.step_seconds = 0.0  # as last seen
+        (self.peak_bytes,) = self._spend(step.peak_bytes)
 
-    def first_step(self) -> None:
-        with self._spending(steps=1):
-            self.peak_bytes = self._step.peak_bytes()
-        self._warmups = 1
+    def pilot(self) -> None:
+        """Enough for a forecast: that step again, since the very first is slow."""
+        (self.peak_bytes,) = self._spend(self._step.peak_bytes)
 
-    def warm_up(self) -> bool:
-        """Whether that left the time for a measurement."""
-        asked = self._protocol
+    def turns(self, case: Case) -> Generator[None, None, Case]:
+        """Pauses after the warm-up and after each profile, so that other trials can have a turn."""
+        asked, allowed = self._config, self._config.max_seconds or math.inf
         if asked.cuda_graphs:
             self._step.capture_graphs()
         share = max(asked.warmups / (asked.warmups + asked.profiles * asked.runs), _WARM_UP_SHARE)
-        while self._warmups < asked.warmups and self._fits(1, share * self._allowed):
-            with self._spending(steps=1):
-                self._step.run()
-            self._warmups += 1
-        steps = (self._for_profiles() - self._watch.elapsed) / self.step_seconds
-        self._runs = int(min(max(steps / asked.profiles, 1), asked.runs))
-        return self._fits(FEWEST_STEPS - 1, self._allowed)
+        warmups = 1
+        while warmups < asked.warmups and self._fits(1, share * allowed):
+            self._spend(self._step.run)
+            warmups += 1
+        if not self._fits(FEWEST_STEPS - 1, allowed):
+            reason = f"does not fit in {allowed:g} s: a step took {self.step_seconds:.2g} s"
+            return replace(case, status=reason)
+        for_layers = min(asked.profiles * self.step_seconds, _LAYERS_SHARE * allowed)
+        for_profiles = allowed - max(for_layers, self.step_seconds) - self._watch.elapsed
+        runs = int(min(max(for_profiles / self.step_seconds / asked.profiles, 1), asked.runs))
+        yield
 
-    def profile(self) -> None:
-        if not self._profiles or self._fits(self._runs, self._allowed - self.step_seconds):
-            with self._spending(self._runs):
-                self._profiles.append([self._step.run() for _ in range(self._runs)])
+        profiles: list[list[Run]] = []
+        for _ in range(asked.profiles):
+            if not profiles or self._fits(runs + 1, allowed):
+                profiles.append(self._spend(self._step.run, runs))
+            yield
 
-    def finish(self, case: Case) -> Case:
         passes: list[list[LayerTime]] = []
-        while not passes or (
-            len(passes) < self._protocol.profiles and self._fits(1, self._allowed)
-        ):
-            with self._spending(steps=1):
-                passes.append(time_layers(self._step))
-        return replace(
-            case,
-            warmups=self._warmups,
-            profiles=self._profiles,
-            peak_bytes=self.peak_bytes,
-            layers=_medians(passes),
-        )
-
-    def _for_profiles(self) -> float:
-        layers = min(self._protocol.profiles * self.step_seconds, _LAYERS_SHARE * self._allowed)
-        return self._allowed - max(layers, self.step_seconds)
+        while not passes or (len(passes) < asked.profiles and self._fits(1, allowed)):
+            passes += self._spend(partial(time_layers, self._step))
+        case = replace(case, warmups=warmups, profiles=profiles, layers=_medians(passes))
+        return replace(case, peak_bytes=self.peak_bytes)
 
     def _fits(self, steps: int, seconds: float) -> bool:
         return self._watch.elapsed + steps * self.step_seconds <= seconds
 
-    @contextmanager
-    def _spending(self, steps: int) -> Iterator[None]:
+    def _spend(self, step: Callable[[], T], count: int = 1) -> list[T]:
         with self._watch:
-            yield
-            self.step_seconds = self._watch.lap() / steps
+            results = [step() for _ in range(count)]
+            self.step_seconds = self._watch.lap() / count
+        return results
 
 
 def _medians(passes: list[list[LayerTime]]) -> list[LayerTime]:
