@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from zoo import BATCHES, Model
 
-from pareflow.backends.tensorrt import tensorrt8
 from pareflow.backends.tensorrt.builder import kept_timings
 from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.flavour import FULL, open_flavour
-from pareflow.backends.tensorrt.networks import Network
+from pareflow.backends.tensorrt.inputs import signature_of
 from pareflow.backends.tensorrt.record import EngineRecord
-from pareflow.backends.tensorrt.signature import profiles_for
+from pareflow.backends.tensorrt.tensorrt8 import WeaklyTypedSpec
 from pareflow.backends.tensorrt.toolchain import Toolchain
 from pareflow.formats import sha256_of
+from pareflow.graph.files import read_onnx
 from pareflow.images.crops import Crops
 
 _BATCH, _BATCHES = 100, 5  # NVIDIA advises about 500 photographs
@@ -25,20 +25,21 @@ _BATCH, _BATCHES = 100, 5  # NVIDIA advises about 500 photographs
 def build(model: Model, engine: Path, given: Crops | Path) -> None:
     """As NVIDIA's samples do, with float16 allowed too. `given` is photographs or a cache."""
     flavour, onnx = open_flavour(FULL), model.onnx()
-    api, network = flavour.api, Network(onnx, ("int8", "fp16"))
+    api, signature = flavour.api, signature_of(read_onnx(onnx).graph, BATCHES, {})
+    spec = WeaklyTypedSpec(onnx, signature, BuildConfig(), ("int8", "fp16"))
     builder = api.Builder(flavour.logger)
     definition = builder.create_network(1 << int(api.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
     parser = api.OnnxParser(definition, flavour.logger)
     flavour.require(parser.parse_from_file(str(onnx)), "read the model")
     config, images = builder.create_builder_config(), definition.get_input(0)
-    tensorrt8.configure(config, definition, network, api)
+    spec.configure(config, definition, api)
 
     def profile(low: int, high: int) -> Any:
         made = builder.create_optimization_profile()
         made.set_shape(images.name, *((n, *tuple(images.shape)[1:]) for n in (low, high, high)))
         return made
 
-    for low, high in profiles_for(BATCHES):
+    for low, high in signature.profiles:
         config.add_optimization_profile(profile(low, high))
     config.set_calibration_profile(profile(_BATCH, _BATCH))
     config.int8_calibrator = _calibrator(api, given)

@@ -104,5 +104,5 @@ def tensorrt_or_exit() -> Flavour:
         print(f"not measured: {reason}")
         raise SystemExit from None
     print(toolchain.fingerprint)
-    assert toolchain.flavour
-    return toolchain.flavour
+    assert isinstance(toolchain.tool, Flavour)
+    return toolchain.tool

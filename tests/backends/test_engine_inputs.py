@@ -1,16 +1,20 @@
 """What an engine accepts, batches of any size, and trtexec's flags and files. None needs a GPU."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import engine_cases
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies
 
+from pareflow.backends.tensorrt.build_graph import BuildGraph
 from pareflow.backends.tensorrt.config import BuildConfig
-from pareflow.backends.tensorrt.networks import Network
 from pareflow.backends.tensorrt.signature import Input, Profile, Signature, profiles_for
+from pareflow.backends.tensorrt.spec import BuildSpec
 from pareflow.backends.tensorrt.toolchain import Toolchain
 from pareflow.backends.tensorrt.trtexec import Trtexec, read_benchmark, version_in
 from pareflow.errors import PareflowError
@@ -81,32 +85,31 @@ def test_inputs_may_be_named_in_any_order():
 )
 def test_trtexec_gets_the_flags_of_its_version(banner, version):
     assert version_in(f"&&&& RUNNING TensorRT.trtexec {banner}", Path()) == version
-    trtexec, options = (
-        Trtexec(Path(), version),
-        BuildConfig(use_sparsity=True, workspace_mib=1024),
-    )
-    build = trtexec.build_flags(
-        Network(Path("/a b;.onnx")), Path("e"), SIGNATURE, options, Path("t")
-    )
+    config = BuildConfig(use_sparsity=True, workspace_mib=1024)
+    trtexec, spec = Trtexec(Path(), version), BuildSpec(Path("/a b;.onnx"), SIGNATURE, config)
+    build = trtexec.build_flags(spec, Path("e"), Path("t"))
     assert {"--onnx=/a b;.onnx", "--sparsity=enable", "--memPoolSize=workspace:1024"} <= {*build}
     shapes = ["--minShapes='x:0':2x3", "--optShapes='x:0':8x3", "--maxShapes='x:0':8x3"]
     assert build[-4:] == ["--profile=1", *shapes]
-    timing = trtexec.benchmark_flags(Path("e"), SIGNATURE, profile=1, device=0)
+    timing = trtexec.benchmark_flags(spec, Path("e"), profile=1)
     assert {"--useProfile=1", "--loadInputs='x:0':0.bin,'gain':1.bin"} <= {*timing}
     is_10 = version[0] == 10
     assert ("--stronglyTyped" in build) == ("--useCudaGraph" in timing) == is_10
     assert ("--includeDataTransfers" in timing) != is_10
 
 
-def test_trtexec_8_gets_precisions_as_flags_and_one_profile():
+def test_trtexec_8_gets_precisions_as_flags_and_one_profile(tmp_path):
     trtexec = Trtexec(Path(), version_in("[TensorRT v8502]", Path()))
-    signature = Toolchain(None, trtexec=trtexec).fitted(SIGNATURE)
-    assert (str(trtexec), signature.profiles) == ("8.5.2", [(1, 8)])
-    network = Network(Path("m.onnx"), ("fp16",), ("wide",))
-    flags = trtexec.build_flags(network, Path("e"), signature, BuildConfig(), Path("t"))
+    graph = BuildGraph(engine_cases.two_way(tmp_path / "m.onnx"), "fp16", [], None)
+    toolchain = Toolchain(BuildConfig(optimization_level=0), None, trtexec)
+    spec = toolchain.specify(graph, SIGNATURE, tmp_path / "parsed.onnx")
+    assert (trtexec.version, spec.signature.profiles) == ("8.5.2", [(1, 8)])
+    assert spec.as_input(np.arange(2)).dtype == np.int32
+    assert [spec.failed_node(Mock(node=lambda n=n: n))[1] for n in (1, -1)] == ["ArgMax", ""]
+    flags = trtexec.build_flags(replace(spec, in_float32=("wide",)), Path("e"), Path("t"))
     assert {"--fp16", "--layerPrecisions=wide:fp32", "--minShapes='x:0':1x3"} <= {*flags}
-    flags += trtexec.benchmark_flags(Path("e"), signature, profile=0, device=0)
-    assert not re.search("stronglyTyped|rofile|skipInference", " ".join(flags))
+    flags += trtexec.benchmark_flags(spec, Path("e"), profile=0)
+    assert not re.search("stronglyTyped|rofile|skipInference|OptimizationLevel", " ".join(flags))
 
 
 def test_an_older_trtexec_or_another_program_is_refused():

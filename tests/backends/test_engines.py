@@ -25,9 +25,9 @@ from pareflow.backends.tensorrt.cuda import driver
 from pareflow.backends.tensorrt.cuda.driver import Gpu
 from pareflow.backends.tensorrt.flavour import open_flavour
 from pareflow.backends.tensorrt.inputs import made_up_inputs, signature_of
-from pareflow.backends.tensorrt.networks import Network
 from pareflow.backends.tensorrt.record import EngineRecord, Fingerprint, record_of
 from pareflow.backends.tensorrt.self_test import small_network
+from pareflow.backends.tensorrt.spec import BuildSpec
 from pareflow.backends.tensorrt.toolchain import Toolchain
 from pareflow.cli import app
 from pareflow.errors import PareflowError, UnavailableError
@@ -81,9 +81,9 @@ def built_from(monkeypatch):
     """The graphs that reach TensorRT, which still builds them."""
     graphs = []
 
-    def watched(network, *others):
-        graphs.append(onnx.load(network.file))
-        return builder.build_plan(network, *others)
+    def watched(spec, *others):
+        graphs.append(onnx.load(spec.file))
+        return builder.build_plan(spec, *others)
 
     monkeypatch.setattr(toolchain, "build_plan", watched)
     return graphs
@@ -325,10 +325,10 @@ def test_a_build_can_aim_at_one_gpu(quantized, tmp_path):
     file, rtx = quantized / "model.onnx", open_flavour("tensorrt_rtx")
     signature = signature_of(onnx.load(file).graph, [1], {})
     turing = Gpu("NVIDIA GeForce RTX 2080", "7.5")  # which RTX builds for only if it is asked to
-    half = Network(quantized / "model.fp16.tensorrt.onnx")
-    assert builder.build_plan(half, signature, BuildConfig(), rtx, turing, tmp_path)[1:4] == b"trt"
+    half = BuildSpec(quantized / "model.fp16.tensorrt.onnx", signature, BuildConfig())
+    assert builder.build_plan(half, rtx, turing, tmp_path)[1:4] == b"trt"
     with pytest.raises(PareflowError, match=r"(?i)turing"):  # it has no float32 kernels for it
-        builder.build_plan(Network(file), signature, BuildConfig(), rtx, turing, tmp_path)
+        builder.build_plan(replace(half, file=file), rtx, turing, tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # RTX has the calls, and no use for them
@@ -364,9 +364,7 @@ def test_progress_is_logged_and_ctrl_c_stops_the_build(quantized, tmp_path, monk
 
 def test_the_step_notes_what_it_cannot_build_and_builds_the_rest(quantized, tmp_path):
     config, half = BuildConfig(batch_sizes=[1]), quantized / "model.fp16.tensorrt.onnx"
-    built = build_engines(
-        onnx_artifact(half, "v"), None, config, tmp_path, None, Toolchain.find(config)
-    )
+    built = build_engines(onnx_artifact(half, "v"), None, Toolchain.find(config), tmp_path)
     noted = [(engine.precision, engine.status) for engine in built]
     assert noted == [("fp32", "failed"), ("fp16", "ok"), ("int8", "skipped")]
     assert (built[1].key, built[1].batch) == (("v", "tensorrt", "fp16"), 1)

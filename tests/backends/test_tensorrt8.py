@@ -8,7 +8,9 @@ import pytest
 from onnx_models import Builder, error, run
 
 from pareflow.backends.tensorrt.build_graph import BuildGraph, build_graph
+from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.inputs import made_up_inputs, signature_of
+from pareflow.backends.tensorrt.spec import BuildSpec
 from pareflow.backends.tensorrt.tensorrt8 import weakly_typed
 from pareflow.errors import PareflowError
 from pareflow.graph.nodes import attribute
@@ -22,7 +24,9 @@ from pareflow.quantize.histogram import Range
 def network_for(file, version=(8, 6)):
     signature = signature_of((model := onnx.load(file)).graph, [2], {})
     graph = build_graph(file, model, signature, "fp16", None, file.parent, threads=1)
-    network = weakly_typed(graph, file.with_name("parsed.onnx"), version)
+    network = weakly_typed(
+        graph, BuildSpec(file.with_name("parsed.onnx"), signature, BuildConfig()), version
+    )
     return network, made_up_inputs(signature, 2, None, {})[0]
 
 
@@ -49,7 +53,10 @@ def test_int8_convolutions_state_their_kernels_shape(tmp_path):
     source = FloatModel.load(b.save(tmp_path / "m.onnx", b.conv(b.images, 16, kernel=5)))
     onnx.save(plainly_rounded(source.model, {"pixels": Range(-2, 2)}), tmp_path / "q.onnx")
     graph = BuildGraph(tmp_path / "q.onnx", "int8", [], None)
-    network = weakly_typed(graph, tmp_path / "parsed.onnx", (8, 6))
+    spec = BuildSpec(
+        tmp_path / "parsed.onnx", signature_of(source.model.graph, [1], {}), BuildConfig()
+    )
+    network = weakly_typed(graph, spec, (8, 6))
     (conv,) = (node for node in onnx.load(network.file).graph.node if node.op_type == "Conv")
     assert (attribute(conv, "kernel_shape", None), network.flags) == ([5, 5], ("int8", "fp16"))
 

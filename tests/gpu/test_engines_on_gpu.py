@@ -23,7 +23,7 @@ from pareflow.errors import PareflowError, UnavailableError
 from pareflow.images.preprocessing import Preprocessing
 
 try:
-    TENSORRT = Toolchain.that_runs(BuildConfig()).flavour
+    TENSORRT = Toolchain.that_runs(BuildConfig()).tool
 except UnavailableError as reason:
     pytest.skip(str(reason), allow_module_level=True)
 
@@ -159,7 +159,7 @@ def test_trtexec_takes_the_cache_as_it_is(tmp_path):
     random, shape = np.random.default_rng(0), (3, 32, 32)
     pictures = random.standard_normal((8, *shape), np.float32)
     major, minor, patch = TENSORRT.numbers
-    version = int(f"{major}{minor:0{1 if TENSORRT.is_8 else 2}}{patch:02}")
+    version = int(f"{major}{minor:0{1 if major < 10 else 2}}{patch:02}")
     cache, picture = tmp_path / "cache", pictures.__getitem__
     Calibration(range(8), picture, shape, cache, tensorrt_version=version).calibrate(file)
     flags = f"--onnx={file}", "--int8", f"--calib={cache}", f"--saveEngine={tmp_path}/e"

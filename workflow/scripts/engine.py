@@ -15,7 +15,7 @@ def engine(step: Step) -> list[Artifact]:
     chosen = dict(EngineConfig.of(step.params.engine))
     config = BuildConfig(**chosen, batch_sizes=step.params.latency.batch_sizes)
     cache = quantized and quantized / CACHE
-    return build_engines(model, None, config, step.output, cache, Toolchain.that_runs(config))
+    return build_engines(model, cache, Toolchain.that_runs(config), step.output)
 
 
 run_step(engine)

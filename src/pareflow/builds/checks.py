@@ -3,14 +3,18 @@
 import subprocess
 import sys
 from importlib import metadata
+from typing import Any
 
 from pareflow.backends.registry import find_backend
+from pareflow.backends.tensorrt.cuda.driver import cuda_version
+from pareflow.backends.tensorrt.flavour import FULL, RTX, open_flavour
 from pareflow.errors import PareflowError, first_line
+from pareflow.sections import Device
 
 
 def check(module: str, *, gpu: bool) -> str:
     """Its version and where it runs, or else an error that says why not."""
-    command = [sys.executable, "-P", "-m", __name__, module, "gpu" if gpu else "cpu"]
+    command = [sys.executable, "-P", "-m", __name__, module, "cuda" if gpu else "cpu"]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode not in (0, 1) or not result.stdout.strip():
         raise PareflowError(f"Loading {module} ends the process, with status {result.returncode}.")
@@ -20,36 +24,20 @@ def check(module: str, *, gpu: bool) -> str:
     return said
 
 
-def _bindings(gpu: bool) -> str:
-    from pareflow.backends.tensorrt.cuda.driver import cuda_version
-
+def _describe(module: str, device: Device) -> str:
+    if module in (FULL, RTX):
+        return open_flavour(module).describe(device)
+    if module != "cuda.bindings":
+        return find_backend(module).describe(device)
     version = metadata.version("cuda-bindings")
-    if gpu and int(version.partition(".")[0]) > float(cuda_version()):
+    if device == "cuda" and int(version.partition(".")[0]) > float(cuda_version()):
         raise PareflowError(f"cuda-bindings {version} is newer than the driver.")
     return version
 
 
-def _tensorrt(name: str, gpu: bool) -> str:
-    from pareflow.backends.tensorrt.cuda.driver import cuda_version, list_gpus
-    from pareflow.backends.tensorrt.flavour import open_flavour
-
-    flavour = open_flavour(name)
-    for each in list_gpus() if gpu else ():
-        flavour.require_support(each, cuda_version())
-    return flavour.version
-
-
-def _describe(module: str, gpu: bool) -> str:
-    if module == "cuda.bindings":
-        return _bindings(gpu)
-    if module.startswith("tensorrt"):  # of either flavour
-        return _tensorrt(module, gpu)
-    return find_backend(module).describe("cuda" if gpu else "cpu")
-
-
-def _main(module: str, device: str) -> int:
+def _main(module: str, device: Any) -> int:
     try:
-        said, status = _describe(module, device == "gpu"), 0
+        said, status = _describe(module, device), 0
     except PareflowError as error:
         said, status = f"{first_line(error)}.", 1
     except Exception as error:  # a broken library may raise anything

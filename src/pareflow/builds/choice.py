@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pareflow.builds.machine import Machine, Version
+from pareflow.builds.machine import Machine, MajorMinor
 from pareflow.errors import UnavailableError
 
 PARTS = ("torch", "cuda-bindings", "onnxruntime", "tensorrt")  # in the order of installing
@@ -59,7 +59,7 @@ def choose_builds(machine: Machine, torch_cuda: int | None = None) -> dict[str, 
     }
 
 
-def _torch(cuda: int, oldest: Version) -> Build:
+def _torch(cuda: int, oldest: MajorMinor) -> Build:
     if cuda == 13:
         return Build("torch", (f"torch=={TORCH}", f"torchvision=={TORCHVISION}"))
     if oldest >= _VOLTA:  # PyPI's last for CUDA 12
@@ -68,7 +68,7 @@ def _torch(cuda: int, oldest: Version) -> Build:
     return Build("torch", ("torch==2.14.1+cu126", "torchvision==0.29.1+cu126"), _PYTORCH)
 
 
-def _onnxruntime(cuda: int, oldest: Version, torch_cuda: int | None) -> list[Build]:
+def _onnxruntime(cuda: int, oldest: MajorMinor, torch_cuda: int | None) -> list[Build]:
     """It shares torch's libraries: an environment has room for only one cuDNN."""
     if oldest < _PASCAL or (torch_cuda and not 12 <= torch_cuda <= cuda):
         return []
@@ -79,7 +79,7 @@ def _onnxruntime(cuda: int, oldest: Version, torch_cuda: int | None) -> list[Bui
     return [Build("onnxruntime", (f"onnxruntime-gpu[cuda,cudnn]=={version}", *cudnn))]
 
 
-def _tensorrt(cuda: int, oldest: Version, machine: Machine) -> list[Build]:
+def _tensorrt(cuda: int, oldest: MajorMinor, machine: Machine) -> list[Build]:
     if oldest < _VOLTA:
         has_bindings = oldest >= _PASCAL and machine.python == (3, 11)
         return [Build("tensorrt", ("tensorrt==8.6.1.post1",), _NVIDIA)] if has_bindings else []

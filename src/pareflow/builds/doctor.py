@@ -101,7 +101,7 @@ def _pycuda() -> str:
 def _trtexec() -> str:
     if not (found := shutil.which("trtexec") or shutil.which("trtexec", path=_TRTEXEC)):
         raise PareflowError("It is in NVIDIA's archives of TensorRT, and not in pip's.")
-    return f"{Trtexec.at(Path(found))}, at {found}"
+    return f"{Trtexec.at(found).version}, at {found}"
 
 
 def _libraries() -> str:

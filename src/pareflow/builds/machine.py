@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 from pareflow.errors import UnavailableError
 
-Version = tuple[int, int]
+MajorMinor = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Machine:
-    cuda: Version  # the latest that the driver can run
-    capabilities: tuple[Version, ...]  # of each GPU
+    cuda: MajorMinor  # the latest that the driver can run
+    capabilities: tuple[MajorMinor, ...]  # of each GPU
     architecture: str = "x86_64"
-    python: Version = sys.version_info[:2]
+    python: MajorMinor = sys.version_info[:2]
 
 
 def this_machine() -> Machine:

@@ -2,7 +2,6 @@
 
 from pareflow.backends.backend import Backend
 from pareflow.backends.runner import Runner
-from pareflow.backends.tensorrt.cuda.driver import cuda_version, list_gpus
 from pareflow.backends.tensorrt.flavour import choose_flavour
 from pareflow.backends.tensorrt.inference import InferenceTRT
 from pareflow.errors import UnavailableError
@@ -15,9 +14,7 @@ class TensorRT(Backend):
 
     def describe(self, device: Device) -> str:
         flavour = choose_flavour()
-        for gpu in list_gpus() if device == "cuda" else ():
-            flavour.require_support(gpu, cuda_version())
-        return f"{flavour.name} {flavour.version}"
+        return f"{flavour.name} {flavour.describe(device)}"
 
     def open(self, model: Artifact, *, threads: int, device: Device) -> Runner:
         return InferenceTRT(model.file)

@@ -10,12 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pareflow.backends.tensorrt import tensorrt8
-from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.cuda.driver import Gpu
 from pareflow.backends.tensorrt.flavour import RTX, Flavour
-from pareflow.backends.tensorrt.networks import Network
-from pareflow.backends.tensorrt.signature import Signature
+from pareflow.backends.tensorrt.spec import BuildSpec
 from pareflow.errors import PareflowError
 from pareflow.interrupts import deferring
 from pareflow.progress import INTERVAL
@@ -23,35 +20,19 @@ from pareflow.progress import INTERVAL
 logger = logging.getLogger(__name__)
 
 
-def build_plan(
-    network: Network,
-    signature: Signature,
-    settings: BuildConfig,
-    flavour: Flavour,
-    gpu: Gpu | None,
-    timing_cache: Path,
-) -> bytes:
+def build_plan(spec: BuildSpec, flavour: Flavour, gpu: Gpu | None, timing_cache: Path) -> bytes:
     """Call it while the GPU's context is current. Only RTX builds without one."""
-    api, require, is_8 = flavour.api, flavour.require, flavour.is_8
+    api, require, signature = flavour.api, flavour.require, spec.signature
     with flavour.raising("start"):
         builder = api.Builder(flavour.logger)
-    kind = getattr(
-        api.NetworkDefinitionCreationFlag, "EXPLICIT_BATCH" if is_8 else "STRONGLY_TYPED"
-    )
-    definition = require(builder.create_network(1 << int(kind)), "make a network")
-    parser = api.OnnxParser(definition, flavour.logger)  # holds the weights until the build ends
-    if not parser.parse_from_file(str(network.file)):
-        raise PareflowError(_parse_errors(parser, flavour, network))
+    kind = getattr(api.NetworkDefinitionCreationFlag, spec.NETWORK_FLAG)
+    network = require(builder.create_network(1 << int(kind)), "make a network")
+    parser = api.OnnxParser(network, flavour.logger)  # holds the weights until the build ends
+    if not parser.parse_from_file(str(spec.file)):
+        raise PareflowError(_parse_errors(parser, flavour, spec))
 
     config = require(builder.create_builder_config(), "make a configuration")
-    if is_8:
-        tensorrt8.configure(config, definition, network, api)
-    if settings.workspace_size:
-        config.set_memory_pool_limit(api.MemoryPoolType.WORKSPACE, settings.workspace_size)
-    if settings.optimization_level is not None:
-        config.builder_optimization_level = settings.optimization_level
-    if settings.use_sparsity:
-        config.set_flag(api.BuilderFlag.SPARSE_WEIGHTS)
+    spec.configure(config, network, api)
     if flavour.name == RTX and gpu:  # its default leaves out Turing, and compiles for all others
         config.num_compute_capabilities = 1
         require(config.set_compute_capability(flavour.architecture(gpu), 0), "aim at this GPU")
@@ -66,11 +47,11 @@ def build_plan(
     with kept_timings(config, flavour, None if flavour.name == RTX else timing_cache):
         # TensorRT would swallow a KeyboardInterrupt that was raised in one of its callbacks.
         with deferring(signal.SIGINT) as interrupted:
-            if is_8:
-                logger.info("building with TensorRT %s, which may take minutes", flavour.version)
-            else:
+            if hasattr(api, "IProgressMonitor"):
                 config.progress_monitor = _monitor(api, interrupted)
-            plan = builder.build_serialized_network(definition, config)
+            else:
+                logger.info("building with TensorRT %s, which may take minutes", flavour.version)
+            plan = builder.build_serialized_network(network, config)
         return bytes(require(plan, "build the engine"))
 
 
@@ -91,13 +72,10 @@ def kept_timings(config: Any, flavour: Flavour, file: Path | None) -> Iterator[N
     draft.replace(file)
 
 
-def _parse_errors(parser: Any, flavour: Flavour, network: Network) -> str:
+def _parse_errors(parser: Any, flavour: Flavour, spec: BuildSpec) -> str:
     lines, logged = [], flavour.complaints()
     for error in map(parser.get_error, range(parser.num_errors)):
-        if flavour.is_8:
-            name, operator = tensorrt8.failed_node(error, network)
-        else:
-            name, operator = error.node_name() or f"number {error.node()}", error.node_operator()
+        name, operator = spec.failed_node(error)
         if operator and not parser.supports_operator(operator):
             reason = "TensorRT does not have this operator"
         else:  # most are C++ assertions that end in their explanation

@@ -4,19 +4,21 @@ import logging
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx import ModelProto
 
 from pareflow.backends.tensorrt.build_graph import BuildGraph, Calib, build_graph
+from pareflow.backends.tensorrt.check import check_engine
 from pareflow.backends.tensorrt.config import MIB, BuildConfig, precision_named
 from pareflow.backends.tensorrt.cuda.device import index_of
 from pareflow.backends.tensorrt.inputs import signature_of
-from pareflow.backends.tensorrt.record import EngineRecord, HashedFile, record_of
+from pareflow.backends.tensorrt.record import EngineRecord, HashedFile, engine_name, record_of
 from pareflow.backends.tensorrt.toolchain import Toolchain
-from pareflow.backends.tensorrt.trials import Trials
 from pareflow.delivery import drafting
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
@@ -51,7 +53,7 @@ def onnx2trt(
         raise PareflowError(
             f"workspace_size is in bytes, and {workspace_size} is too few. 1 GiB is 2**30."
         )
-    settings = BuildConfig().updated(
+    config = BuildConfig().updated(
         batch_sizes=None if batch_sizes is None else _whole(batch_sizes),
         shapes={name: _whole(shape) for name, shape in (shapes or {}).items()},
         use_sparsity=bool(use_sparsity),
@@ -60,72 +62,77 @@ def onnx2trt(
         device=index_of(device),
         optimization_level=None if optimization_level is None else int(optimization_level),
     )
-    onnx, engine = Path(onnx_path), Path(engine_path)
-    return build_engine(onnx, engine, precision, calib, settings, Toolchain.find(settings))
+    converter = Converter(Path(onnx_path), calib, Toolchain.find(config))
+    return converter.build(Path(engine_path), precision)
 
 
-def build_engine(
-    onnx: Path,
-    engine: Path,
-    precision: str,
-    calib: Calib | None,
-    settings: BuildConfig,
-    toolchain: Toolchain,
-    rebuild: str | None = None,
-) -> EngineRecord:
-    """An earlier engine is replaced only by one that has passed. `rebuild` is for the record."""
+@dataclass(frozen=True)
+class Converter:
+    """Builds one model's engines. `rebuild` is their records' command, if the verb is not."""
+
+    onnx: Path
+    calib: Calib | None
+    toolchain: Toolchain
+    rebuild: str | None = None
+
+    @cached_property
+    def model(self) -> ModelProto:
+        return read_onnx(self.onnx)
+
+    def place(self, folder: Path, precision: str) -> Path:
+        return folder / self.toolchain.fingerprint.folder / engine_name(precision)
+
+    def build(self, engine: Path, precision: str) -> EngineRecord:
+        """An earlier engine is replaced only by one that has passed."""
+        onnx, toolchain, config = self.onnx, self.toolchain, self.toolchain.config
+        _require_a_name(engine, onnx)
+        signature = signature_of(self.model.graph, config.batch_sizes, config.shapes)
+        with drafting(engine.parent) as scratch:
+            graph = build_graph(
+                onnx, self.model, signature, precision, self.calib, scratch, usable_cores()
+            )
+            spec = toolchain.specify(graph, signature, scratch / "draft.onnx")
+            toolchain.build(spec, draft := scratch / "draft.engine")
+            record = EngineRecord(
+                fingerprint=toolchain.fingerprint,
+                precision=precision,
+                signature=spec.signature,
+                onnx=HashedFile.of(onnx),
+                cache=HashedFile.of(graph.cache) if graph.cache else None,
+                use_sparsity=config.use_sparsity,
+                workspace_size=config.workspace_size,
+                rebuild=self.rebuild or self._command(engine, graph),
+                size_bytes=draft.stat().st_size,
+                sha256=sha256_of(draft),
+                trials=[],
+            )
+            record.save(draft)  # which the check loads, and without the warning that comes below
+            trials = list(check_engine(draft, graph, spec, toolchain.tool)) if toolchain.gpu else []
+            record = replace(record, trials=trials, accuracy_unchecked=graph.unchecked)
+            engine.parent.mkdir(parents=True, exist_ok=True)
+            record.save(draft)
+            draft.replace(engine)
+            record_of(draft).replace(record_of(engine))
+        _log(engine, record)
+        return record
+
+    def _command(self, engine: Path, graph: BuildGraph) -> str:
+        by_host = engine.parent.name == self.toolchain.fingerprint.folder
+        options = [f"--dtype={graph.precision}"]
+        options += [f"--cache={graph.cache}"] if graph.cache else []
+        options += self.toolchain.config.options()
+        options += ["-o", str(engine.parent.parent if by_host else engine)]
+        return shlex.join(["pareflow", "engine", str(self.onnx), *options])
+
+
+def _require_a_name(engine: Path, onnx: Path) -> None:
     if engine.is_dir() or engine.suffix.lower() == ".onnx" or engine.resolve() == onnx.resolve():
         raise PareflowError(f"{engine} is not a name for an engine. Use one such as model.engine.")
-    model = read_onnx(onnx)
-    signature = toolchain.fitted(signature_of(model.graph, settings.batch_sizes, settings.shapes))
-    with drafting(engine.parent) as scratch:
-        graph = build_graph(onnx, model, signature, precision, calib, scratch, usable_cores())
-        toolchain.build(graph, draft := scratch / "draft.engine", signature, settings)
-        record = EngineRecord(
-            fingerprint=toolchain.fingerprint,
-            precision=precision,
-            signature=signature,
-            onnx=HashedFile.of(onnx),
-            cache=HashedFile.of(graph.cache) if graph.cache else None,
-            use_sparsity=settings.use_sparsity,
-            workspace_size=settings.workspace_size,
-            rebuild=rebuild or _command(onnx, engine, graph, settings, toolchain),
-            size_bytes=draft.stat().st_size,
-            sha256=sha256_of(draft),
-            trials=[],
-        )
-        if toolchain.gpu:
-            record.save(draft)
-            trials = Trials(record, graph, settings.device)
-            passed = (
-                trials.by_trtexec(draft, toolchain.trtexec)
-                if toolchain.trtexec
-                else trials.in_python(draft)
-            )
-            record = replace(record, trials=passed)
-        record = replace(record, accuracy_unchecked=graph.unchecked)  # after the trial's own load
-        record.save(draft)
-        engine.parent.mkdir(parents=True, exist_ok=True)
-        draft.replace(engine)
-        record_of(draft).replace(record_of(engine))
-    _log(engine, record)
-    return record
 
 
 def _whole(sizes: Sequence[int]) -> list[int]:
     """They may be NumPy's, which JSON and TensorRT do not take."""
     return [int(size) for size in np.atleast_1d(sizes)]
-
-
-def _command(
-    onnx: Path, engine: Path, graph: BuildGraph, settings: BuildConfig, toolchain: Toolchain
-) -> str:
-    by_host = engine.parent.name == toolchain.fingerprint.folder
-    options = [f"--dtype={graph.precision}", *([f"--cache={graph.cache}"] if graph.cache else [])]
-    output = engine.parent.parent if by_host else engine
-    return shlex.join(
-        ["pareflow", "engine", str(onnx), *options, *settings.options(), "-o", str(output)]
-    )
 
 
 def _log(engine: Path, record: EngineRecord) -> None:

@@ -10,13 +10,13 @@ from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from pareflow.backends.tensorrt.cuda.driver import Gpu
+from pareflow.backends.tensorrt.cuda.driver import Gpu, cuda_version, list_gpus
 from pareflow.errors import PareflowError, UnavailableError, first_line
 
 logger = logging.getLogger(__name__)
 
 FULL, RTX = "tensorrt", "tensorrt_rtx"
-OLDEST, STRONGLY_TYPED = (8, 5), (10,)  # versions of the full one
+OLDEST = (8, 5)  # of the full one
 T = TypeVar("T")
 # TensorRT says these of nearly every model. The engine's check shows whether they matter.
 _ROUTINE = re.compile(
@@ -39,7 +39,6 @@ class Flavour:
         self.numbers = _numbers(self.version)
         if name == FULL and self.numbers < OLDEST:
             raise UnavailableError(f"TensorRT {self.version} is too old. Install 8.5 or later.")
-        self.is_8 = name == FULL and self.numbers < STRONGLY_TYPED
         self._errors: list[str] = []
         self.logger = _logger(self.api, self._errors)
         if name == FULL:  # RTX ships no plugins
@@ -67,10 +66,16 @@ class Flavour:
         self._errors.clear()
         return said or "it gives no reason"
 
+    def describe(self, device: str) -> str:
+        """Its version. For `cuda`, it must support every GPU here."""
+        for gpu in list_gpus() if device == "cuda" else ():
+            self.require_support(gpu, cuda_version())
+        return self.version
+
     def require_support(self, gpu: Gpu, cuda: str) -> None:
         """`cuda` is the driver's. RTX would build for any GPU, and then fail to load the engine."""
         capability, version = _numbers(gpu.capability), self.numbers
-        if capability < (7, 0) and not self.is_8:
+        if capability < (7, 0) and (self.name == RTX or version >= (10,)):
             needed = "TensorRT 8.6"
         elif capability < (7, 5) and (self.name == RTX or version >= (10, 5)):
             needed = "TensorRT 10.4 or earlier"
@@ -102,10 +107,10 @@ def open_flavour(name: str) -> Flavour:
     return Flavour(name)
 
 
-def choose_flavour(preferred: str = FULL) -> Flavour:
+def choose_flavour(preferred: str | None = None) -> Flavour:
     if not (names := installed_flavours()):
         raise UnavailableError("TensorRT is not installed. Run `pareflow install-gpu`.")
-    return open_flavour(preferred if preferred in names else names[0])
+    return open_flavour(preferred if preferred and preferred in names else names[0])
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from pareflow.backends.tensorrt.cuda.device import Context, index_of
 from pareflow.backends.tensorrt.cuda.driver import Gpu, find_gpu
 from pareflow.backends.tensorrt.cuda.job import Operands
 from pareflow.backends.tensorrt.execution import Execution
-from pareflow.backends.tensorrt.flavour import FULL, choose_flavour, installed_flavours
+from pareflow.backends.tensorrt.flavour import choose_flavour, installed_flavours
 from pareflow.backends.tensorrt.record import EngineRecord, Fingerprint, engines_in
 from pareflow.errors import PareflowError, some_of
 from pareflow.graph.feed import Arrays
@@ -48,7 +48,7 @@ class InferenceTRT(Runner):
             if self._loaded and record == self.record:
                 return self
             self.close()
-            flavour = choose_flavour(here.flavour or FULL)
+            flavour = choose_flavour(here.flavour)
             try:
                 with context:
                     self._loaded = context, Execution(plan, record.signature, flavour)
@@ -122,7 +122,7 @@ def _fingerprint(gpu: Gpu | None, record: EngineRecord) -> Fingerprint:
     """This host's, with the record's flavour if both are installed."""
     if not installed_flavours():
         return Fingerprint.here(gpu, None, None)
-    flavour = choose_flavour(record.fingerprint.flavour or FULL)
+    flavour = choose_flavour(record.fingerprint.flavour)
     return Fingerprint.here(gpu, flavour.name, flavour.version)
 
 

@@ -10,7 +10,7 @@ from onnx import ModelProto, numpy_helper
 
 from pareflow.backends.tensorrt.check import Reference
 from pareflow.backends.tensorrt.config import BuildConfig
-from pareflow.backends.tensorrt.convert import build_engine
+from pareflow.backends.tensorrt.convert import Converter
 from pareflow.backends.tensorrt.inference import InferenceTRT
 from pareflow.backends.tensorrt.inputs import made_up_inputs
 from pareflow.backends.tensorrt.toolchain import Toolchain
@@ -45,17 +45,17 @@ def small_network() -> ModelProto:
 
 def self_test(device: int) -> None:
     """Raises at the first failure, or where engines cannot run."""
-    settings = BuildConfig(batch_sizes=[1, 4], device=device, optimization_level=0)
-    toolchain = Toolchain.that_runs(settings)
+    config = BuildConfig(batch_sizes=[1, 4], device=device, optimization_level=0)
+    toolchain = Toolchain.that_runs(config)
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         onnx.save(small_network(), file := folder / "model.onnx")
         calibration = Calibration(
             range(32), lambda seed: 4 * clouds(_SHAPE, seed) - 2, _SHAPE, folder / "cache"
         )
+        converter = Converter(file, calibration, toolchain)
         for precision in ("fp32", "fp16", "int8"):
-            engine = folder / f"{precision}.engine"
-            record = build_engine(file, engine, precision, calibration, settings, toolchain)
+            record = converter.build(engine := folder / f"{precision}.engine", precision)
             reference = Reference(file, record.signature, precision, threads=1)
             with InferenceTRT(engine, device) as runner:
                 # Within a profile, beyond all of them, and back; judged only after the last.

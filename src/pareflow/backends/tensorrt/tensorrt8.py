@@ -4,8 +4,8 @@ Its networks are weakly typed: flags allow a precision, and the builder chooses 
 It reads opset 17 at most, has no 64-bit types, and its `trtexec` knows of one profile.
 """
 
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,8 @@ from onnx import shape_inference
 from onnx_ir.passes.common import NameFixPass
 
 from pareflow.backends.tensorrt.build_graph import BuildGraph
-from pareflow.backends.tensorrt.config import BuildConfig
-from pareflow.backends.tensorrt.networks import Network, with_bytes_cast_first
 from pareflow.backends.tensorrt.signature import Profile, Signature
+from pareflow.backends.tensorrt.spec import BuildSpec, with_bytes_cast_first
 from pareflow.errors import PareflowError, some_of
 from pareflow.graph.files import read_onnx, read_whole_onnx, write_onnx
 from pareflow.graph.nodes import QDQ
@@ -29,7 +28,51 @@ _LIBRARIES = ("CUBLAS", "CUBLAS_LT", "CUDNN")
 _NARROWER = {"int64": "int32", "float64": "float32"}
 
 
-def weakly_typed(graph: BuildGraph, file: Path, version: tuple[int, ...]) -> Network:
+@dataclass(frozen=True)
+class WeaklyTypedSpec(BuildSpec):
+    flags: tuple[str, ...] = ()  # `fp16` and `int8`
+    in_float32: tuple[str, ...] = ()  # layers
+
+    NETWORK_FLAG = "EXPLICIT_BATCH"
+
+    def configure(self, options: Any, network: Any, api: Any) -> None:
+        for flag in self.flags:
+            options.set_flag(getattr(api.BuilderFlag, flag.upper()))
+        layers = [network.get_layer(index) for index in range(network.num_layers)]
+        for layer in layers:
+            if layer.name in self.in_float32 and layer.get_output(0).dtype == api.float32:
+                options.set_flag(api.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+                layer.precision = api.float32
+                layer.set_output_type(0, api.float32)
+        if all(layer.type != api.LayerType.PLUGIN_V2 for layer in layers):
+            unwanted = sum(1 << int(getattr(api.TacticSource, name)) for name in _LIBRARIES)
+            options.set_tactic_sources(options.get_tactic_sources() & ~unwanted)
+        super().configure(options, network, api)
+
+    def failed_node(self, error: Any) -> tuple[str, str]:
+        """Its errors have only the node's number."""
+        return self._nodes.get(error.node(), ("", ""))
+
+    def trtexec_flags(self, version: tuple[int, ...]) -> list[str]:
+        flags = ["--buildOnly", *(f"--{flag}" for flag in self.flags)]
+        if self.in_float32:
+            layers = ",".join(f"{name}:fp32" for name in self.in_float32)
+            flags += [f"--layerPrecisions={layers}", f"--layerOutputTypes={layers}"]
+            flags.append("--precisionConstraints=obey")
+        return flags
+
+    def as_input(self, array: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(array, _NARROWER.get(array.dtype.name))
+
+    @cached_property
+    def _nodes(self) -> dict[int, tuple[str, str]]:
+        return dict(enumerate((n.name, n.op_type) for n in read_onnx(self.file).graph.node))
+
+
+def weakly_typed(
+    graph: BuildGraph, spec: BuildSpec, version: tuple[int, ...], for_trtexec: bool = False
+) -> WeaklyTypedSpec:
+    """Writes `spec.file`."""
     proto = with_bytes_cast_first(read_whole_onnx(graph.file))
     model = ir.from_proto(shape_inference.infer_shapes(proto))
     state_kernel_shapes(model)
@@ -49,58 +92,21 @@ def weakly_typed(graph: BuildGraph, file: Path, version: tuple[int, ...]) -> Net
     else:  # the squares in a normalisation overflow float16
         wide = [n for n in model.graph if n.name in graph.in_float32 or n not in before]
     names = tuple(str(node.name) for node in wide if node.op_type not in QDQ)
-    write_onnx(ir.to_proto(model), file)
+    config = spec.config.updated(optimization_level=None) if version < (8, 6) else spec.config
+    signature = in_one_profile(spec.signature) if for_trtexec else spec.signature
+    weak = WeaklyTypedSpec(write_onnx(ir.to_proto(model), spec.file), signature, config)
     if graph.precision == "fp16":
-        return Network(file, ("fp16",), names)
+        return replace(weak, flags=("fp16",), in_float32=names)
     if graph.precision == "int8":  # a layer between Q/DQ nodes cannot be held to a precision
-        return Network(file, ("int8",) if names else ("int8", "fp16"))
-    return Network(file)
+        return replace(weak, flags=("int8",) if names else ("int8", "fp16"))
+    return weak
 
 
 def _computes_in_float32(node: ir.Node) -> bool:
     return node.op_type not in ("Cast", "Constant") and node.outputs[0].dtype == ir.DataType.FLOAT
 
 
-def configure(config: Any, definition: Any, network: Network, api: Any) -> None:
-    for flag in network.flags:
-        config.set_flag(getattr(api.BuilderFlag, flag.upper()))
-    layers = [definition.get_layer(index) for index in range(definition.num_layers)]
-    for layer in layers:
-        if layer.name in network.in_float32 and layer.get_output(0).dtype == api.float32:
-            config.set_flag(api.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-            layer.precision = api.float32
-            layer.set_output_type(0, api.float32)
-    if all(layer.type != api.LayerType.PLUGIN_V2 for layer in layers):
-        unwanted = sum(1 << int(getattr(api.TacticSource, name)) for name in _LIBRARIES)
-        config.set_tactic_sources(config.get_tactic_sources() & ~unwanted)
-
-
-def failed_node(error: Any, network: Network) -> tuple[str, str]:
-    """The name and the operator. A parser's error has only the node's number."""
-    nodes = read_onnx(network.file).graph.node
-    if not 0 <= error.node() < len(nodes):
-        return "", ""
-    return nodes[error.node()].name, nodes[error.node()].op_type
-
-
-def trtexec_flags(network: Network) -> list[str]:
-    flags = ["--buildOnly", *(f"--{flag}" for flag in network.flags)]
-    if network.in_float32:
-        layers = ",".join(f"{name}:fp32" for name in network.in_float32)
-        flags += [f"--layerPrecisions={layers}", f"--layerOutputTypes={layers}"]
-        flags.append("--precisionConstraints=obey")
-    return flags
-
-
-def known_settings(settings: BuildConfig, version: tuple[int, ...]) -> BuildConfig:
-    return settings.updated(optimization_level=None) if version < (8, 6) else settings
-
-
 def in_one_profile(signature: Signature) -> Signature:
     whole = Profile(signature.profiles[0].low, signature.profiles[-1].high)
     inputs = [replace(each, shape=list(each.shape_at(whole.high))) for each in signature.inputs]
     return replace(signature, inputs=inputs, profiles=[whole])
-
-
-def narrowed(array: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray(array, _NARROWER.get(array.dtype.name))

@@ -13,11 +13,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pareflow.backends.tensorrt import tensorrt8
-from pareflow.backends.tensorrt.config import BuildConfig
-from pareflow.backends.tensorrt.flavour import OLDEST, STRONGLY_TYPED
-from pareflow.backends.tensorrt.networks import Network
+from pareflow.backends.tensorrt.flavour import FULL, OLDEST
 from pareflow.backends.tensorrt.signature import Signature
+from pareflow.backends.tensorrt.spec import BuildSpec
 from pareflow.errors import PareflowError, first_line, some_of
 from pareflow.graph.feed import Arrays
 
@@ -35,6 +33,8 @@ class Trtexec:
     program: Path
     numbers: tuple[int, int, int]  # of its version
 
+    name = FULL
+
     @classmethod
     def at(cls, named: str | Path) -> Self:
         path = Path(named).expanduser()
@@ -46,76 +46,51 @@ class Trtexec:
         return cls(program, version_in(_run(program, ["--help"], Path.cwd()), program))
 
     @property
-    def is_8(self) -> bool:
-        return self.numbers < STRONGLY_TYPED
+    def version(self) -> str:
+        return ".".join(map(str, self.numbers))
 
-    def build(
-        self,
-        network: Network,
-        engine: Path,
-        signature: Signature,
-        settings: BuildConfig,
-        timings: Path,
-    ) -> None:
-        logger.info("building with trtexec %s, which may take minutes", self)
-        flags = self.build_flags(network, engine.absolute(), signature, settings, timings)
-        _run(self.program, flags, engine.parent)
+    def build(self, spec: BuildSpec, engine: Path, timings: Path) -> None:
+        logger.info("building with trtexec %s, which may take minutes", self.version)
+        _run(self.program, self.build_flags(spec, engine.absolute(), timings), engine.parent)
         if not engine.exists():
             raise PareflowError(f"{self.program} ended well, but saved no engine.")
 
-    def benchmark(
-        self, engine: Path, signature: Signature, profile: int, inputs: Arrays, device: int
-    ) -> Benchmark:
+    def benchmark(self, spec: BuildSpec, engine: Path, profile: int, inputs: Arrays) -> Benchmark:
         """At the profile's largest batch size. Its files go beside the engine."""
         for index, array in enumerate(inputs):
-            (tensorrt8.narrowed(array) if self.is_8 else array).tofile(
-                engine.with_name(f"{index}.bin")
-            )
-        _run(self.program, self.benchmark_flags(engine, signature, profile, device), engine.parent)
+            spec.as_input(array).tofile(engine.with_name(f"{index}.bin"))
+        _run(self.program, self.benchmark_flags(spec, engine, profile), engine.parent)
         return read_benchmark(engine.parent)
 
-    def build_flags(
-        self,
-        network: Network,
-        engine: Path,
-        signature: Signature,
-        settings: BuildConfig,
-        timings: Path,
-    ) -> list[str]:
-        flags = [f"--onnx={network.file.absolute()}", f"--saveEngine={engine}"]
-        flags += [f"--timingCacheFile={timings}", f"--device={settings.device}"]
-        if self.is_8:
-            flags += tensorrt8.trtexec_flags(network)
-        else:  # 11 has no other kind of network
-            flags += ["--skipInference", *(["--stronglyTyped"] if self.numbers < (11,) else [])]
-        if settings.optimization_level is not None:
-            flags.append(f"--builderOptimizationLevel={settings.optimization_level}")
-        if settings.use_sparsity:
+    def build_flags(self, spec: BuildSpec, engine: Path, timings: Path) -> list[str]:
+        signature, config = spec.signature, spec.config
+        flags = [f"--onnx={spec.file.absolute()}", f"--saveEngine={engine}"]
+        flags += [f"--timingCacheFile={timings}", f"--device={config.device}"]
+        flags += spec.trtexec_flags(self.numbers)
+        if config.optimization_level is not None:
+            flags.append(f"--builderOptimizationLevel={config.optimization_level}")
+        if config.use_sparsity:
             flags.append("--sparsity=enable")
-        if settings.workspace_size:  # with no unit, which 10.0 would apply twice
-            flags.append(f"--memPoolSize=workspace:{settings.workspace_mib}")
+        if config.workspace_size:  # with no unit, which 10.0 would apply twice
+            flags.append(f"--memPoolSize=workspace:{config.workspace_mib}")
         for index, (low, high) in enumerate(signature.profiles if signature.dynamic else []):
-            flags += [] if self.is_8 else [f"--profile={index}"]
+            flags += [f"--profile={index}"] if len(signature.profiles) > 1 else []
             sizes = {"min": low, "opt": high, "max": high}
             flags += [f"--{kind}Shapes={_shapes(signature, n)}" for kind, n in sizes.items()]
         return flags
 
-    def benchmark_flags(
-        self, engine: Path, signature: Signature, profile: int, device: int
-    ) -> list[str]:
+    def benchmark_flags(self, spec: BuildSpec, engine: Path, profile: int) -> list[str]:
+        signature, device = spec.signature, spec.config.device
         # Names without a folder, as it splits this list at every comma and colon.
         files = [f"{_quoted(each.name)}:{i}.bin" for i, each in enumerate(signature.inputs)]
         flags = [f"--loadEngine={engine.name}", f"--loadInputs={','.join(files)}"]
         flags += ["--exportOutput=outputs.json", "--exportTimes=times.json", f"--device={device}"]
         if signature.dynamic:
             shapes = _shapes(signature, signature.profiles[profile].high)
-            flags += [f"--shapes={shapes}", *([] if self.is_8 else [f"--useProfile={profile}"])]
+            flags += [f"--shapes={shapes}", *([f"--useProfile={profile}"] if profile else [])]
         # 11 turned these defaults round.
         old = self.numbers < (11,)
         return flags + (["--useCudaGraph", "--useSpinWait"] if old else ["--includeDataTransfers"])
-
-    def __str__(self) -> str:
-        return ".".join(map(str, self.numbers))
 
 
 def version_in(banner: str, program: Path) -> tuple[int, int, int]:
