@@ -22,8 +22,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from pareflow.errors import PareflowError
 from pareflow.layers import Im2ColConv, QuantizedIm2ColConv, int8, patches
-from pareflow.layers.arguments import geometry_of
 from pareflow.layers.fused import coverage
+from pareflow.layers.geometry import Geometry
 from pareflow.models.checkpoint import load_checkpoint, read_tensors
 from pareflow.models.int8_checkpoint import load_int8_checkpoint, save_int8_checkpoint
 
@@ -183,7 +183,7 @@ def test_the_triton_kernels_match_conv2d_in_tritons_interpreter():
 def test_triton_takes_only_what_tensor_cores_may_multiply_and_32_bits_can_count(monkeypatch):
     def covers(dtype, batch=2, groups=1):
         images = torch.empty(batch, 4, 64, 64, device="meta")
-        geometry = geometry_of(images, torch.empty(4, 4 // groups, 3, 3), 1, 0, 1, groups)
+        geometry = Geometry(images, torch.empty(4, 4 // groups, 3, 3), 1, 0, 1, groups)
         return coverage.covers(geometry, dtype, images.device)
 
     monkeypatch.setattr(coverage, "triton_runs", lambda device: True)

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from pareflow.layers.arguments import Pair, arithmetic, check, geometry_of
 from pareflow.layers.derivatives import Partial
 from pareflow.layers.fused.coverage import covers
-from pareflow.layers.patches import Geometry
+from pareflow.layers.geometry import Geometry, Pair, arithmetic, check
 from pareflow.layers.products import by_columns
 
 M = TypeVar("M", bound=nn.Module)
@@ -55,9 +54,7 @@ class Im2ColConv(nn.Conv2d):
 
     def _geometry(self, images: Tensor) -> Geometry:
         batch = images[None] if images.ndim == 3 else images
-        return geometry_of(
-            batch, self.weight, self.stride, self.padding, self.dilation, self.groups
-        )
+        return Geometry(batch, self.weight, self.stride, self.padding, self.dilation, self.groups)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Pair | str = self.padding
@@ -80,8 +77,11 @@ class Im2ColConv(nn.Conv2d):
         if input.ndim == 3:
             return self._conv2d(input[None], weight, bias, stride, padding, dilation, groups)[0]
         images, weight = input.to(arithmetic(input)), weight.to(arithmetic(weight))
-        geometry = geometry_of(images, weight, stride, padding, dilation, groups)
-        check(images, weight, geometry)
+        check(images, weight, groups)
+        geometry = Geometry(images, weight, stride, padding, dilation, groups)
+        if min(geometry.output[2:]) < 1:
+            span, padded = geometry.span, list(geometry.padded)
+            raise RuntimeError(f"The kernel spans {span}, and the padded input only {padded}.")
         with torch.autocast(images.device.type, enabled=False):
             output = self._convolve(images, weight, geometry)
         return output if bias is None else output.add_(bias.view(-1, 1, 1))

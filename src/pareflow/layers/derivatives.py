@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pareflow.layers import products as by_operators
 from pareflow.layers.fused.coverage import covers
-from pareflow.layers.patches import Geometry
+from pareflow.layers.geometry import Geometry
 
 
 class Partial(torch.autograd.Function):

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pareflow.layers.fused.coverage import FLOATS, covers, triton_runs
-from pareflow.layers.patches import Geometry
+from pareflow.layers.geometry import Geometry
 from pareflow.layers.products import Multiply
 
 LARGEST = 127

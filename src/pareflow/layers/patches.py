@@ -5,49 +5,15 @@ Patches are read channels-last, where each row of a window is one contiguous run
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from pareflow.layers.geometry import Geometry
+
 # A CPU's tile should stay in its last cache. A GPU's must be worth a kernel launch.
 CPU_TILE_BYTES, GPU_TILE_BYTES = 10 * 2**20, 256 * 2**20
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """One convolution of one batch."""
-
-    images: torch.Size
-    weight: torch.Size
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
-    padding: tuple[int, ...]  # zeros: left, right, top, bottom
-    groups: int
-    layout: torch.memory_format  # of the results
-
-    @property
-    def padded(self) -> tuple[int, int]:
-        left, right, top, bottom = self.padding
-        return self.images[2] + top + bottom, self.images[3] + left + right
-
-    @property
-    def span(self) -> list[int]:
-        return [gap * (k - 1) + 1 for k, gap in zip(self.weight[2:], self.dilation, strict=True)]
-
-    @property
-    def output(self) -> tuple[int, int, int, int]:
-        height, width = (
-            (size - span) // step + 1
-            for size, span, step in zip(self.padded, self.span, self.stride, strict=True)
-        )
-        return self.images[0], self.weight[0], height, width
-
-    @property
-    def depth(self) -> int:
-        """The length of a patch: how many products each output sums."""
-        return math.prod(self.weight[1:])
 
 
 class Tile(NamedTuple):
@@ -62,13 +28,13 @@ def tiles(
 ) -> Iterator[Tile]:
     """With `adding`, the windows start at zero, and what is added to them ends up in `images`."""
     batches, bands = _slices(images, geometry)
-    left, _, top, _ = geometry.padding
+    top, left = geometry.padding
     _, channels, height, width = geometry.images
     outputs = output.unflatten(1, (geometry.groups, -1)).permute(1, 0, 3, 4, 2)
     buffer = None
     for batch in batches:
         padded = pixels = images[batch].permute(0, 2, 3, 1)
-        if any(geometry.padding) or not pixels.is_contiguous():
+        if geometry.padded != (height, width) or not pixels.is_contiguous():
             if buffer is None:
                 buffer = pixels.new_zeros(len(pixels), *geometry.padded, channels)
             padded = buffer[: len(pixels)]

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pareflow.layers.patches import Geometry, Patches, scatter, taps, tiles
+from pareflow.layers.geometry import Geometry
+from pareflow.layers.patches import Patches, scatter, taps, tiles
 
 Multiply = Callable[[Tensor, Tensor], Tensor]  # with the meaning of `torch.bmm`
 

@@ -5,11 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pareflow.layers.arguments import arithmetic
 from pareflow.layers.convolution import Im2ColConv
 from pareflow.layers.derivatives import gradients
+from pareflow.layers.geometry import Geometry, arithmetic
 from pareflow.layers.int8 import choose_kernel, fuses, quantize
-from pareflow.layers.patches import Geometry
 from pareflow.layers.products import by_columns, convolve
 
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 import torch
 
-from pareflow.layers.patches import Geometry
+from pareflow.layers.geometry import Geometry
 
 FLOATS = torch.float32, torch.float16, torch.bfloat16
 _LONGEST_AXIS = 2**30  # addresses have 64 bits, but the rows and columns of a matrix only 32

@@ -11,7 +11,7 @@ from torch import Tensor
 from pareflow.layers.fused import blocks
 from pareflow.layers.fused.gemm import Axis, multiply
 from pareflow.layers.fused.packing import batch_last, channels_last, empty
-from pareflow.layers.patches import Geometry
+from pareflow.layers.geometry import Geometry
 
 
 def convolve(
@@ -60,8 +60,7 @@ def weight_gradient(images: Tensor, output: Tensor, geometry: Geometry) -> Tenso
 
 
 def _axes(geometry: Geometry) -> list[Axis]:
-    left, _, top, _ = geometry.padding
-    return list(map(Axis, (top, left), geometry.stride, geometry.dilation))
+    return list(map(Axis, geometry.padding, geometry.stride, geometry.dilation))
 
 
 class _Phase(NamedTuple):
