@@ -9,15 +9,19 @@ import torch
 
 from pareflow.errors import PareflowError
 from pareflow.images.dataset import Dataset
+from pareflow.machine import usable_cores
 from pareflow.measure.files import time_onnx_files
 from pareflow.models.classifier import Classifier
 from pareflow.models.export import export_onnx
 from pareflow.models.factored import Factored
 from pareflow.prune.allocation import allocate, typical_time
+from pareflow.prune.config import PruneConfig
+from pareflow.prune.coupling import Mask
 from pareflow.prune.kernel_times import measured_time
+from pareflow.prune.regression import Factoring
 from pareflow.prune.space import SearchSpace, Subnet
 from pareflow.prune.surgery import without_channels
-from pareflow.prune.survey import Survey, survey
+from pareflow.prune.survey import Survey
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +31,21 @@ _TRIALS = 6
 _CLOSE_ENOUGH = 1.04
 
 
-def subnet_for_macs(space: SearchSpace, views: Dataset, share: float) -> tuple[Survey, Subnet]:
+def choose_by_budget(
+    space: SearchSpace, views: Dataset, config: PruneConfig
+) -> tuple[Mask, dict[str, Factoring]]:
+    """The channels to remove, and the layers to factor."""
+    if config.speedup is None:
+        survey, subnet = _for_macs(space, views, config.macs or 1)
+    else:
+        threads = config.threads or usable_cores()
+        survey, subnet = _for_speedup(space, views, config.speedup, config.batch, threads)
+    removed = survey.removed(subnet)
+    logger.info("factoring %d layers and removing %d channels", len(subnet.ranks), removed.sum())
+    return removed, survey.factorings(subnet)
+
+
+def _for_macs(space: SearchSpace, views: Dataset, share: float) -> tuple[Survey, Subnet]:
     model = space.graph.model
     whole = model.cost().macs
 
@@ -41,11 +59,11 @@ def subnet_for_macs(space: SearchSpace, views: Dataset, share: float) -> tuple[S
             f"{model.card.source} cannot be shrunk to {share:g} of its MACs. The smallest possible "
             f"budget is {math.ceil(1000 * least / whole) / 1000:g}."
         )
-    errors = survey(space, views)
-    return errors, allocate(errors, work, share * whole - untouched, typical_time(space))
+    survey = Survey(space, views)
+    return survey, allocate(survey, work, share * whole - untouched, typical_time(space))
 
 
-def subnet_for_speedup(
+def _for_speedup(
     space: SearchSpace, views: Dataset, wanted: float, batch: int, threads: int
 ) -> tuple[Survey, Subnet]:
     """Kernel times say where to cut. Timing whole candidates says how deep."""
@@ -71,19 +89,19 @@ def subnet_for_speedup(
                 f"{model.card.source} cannot be made {wanted:g} times as fast on this host. The "
                 f"largest possible speed-up is about {max(1 / fast[1], 1):.2f}."
             )
-        errors = survey(space, views)
+        survey = Survey(space, views)
         aim = 1 / (wanted * math.sqrt(_CLOSE_ENOUGH))
         for _ in range(_TRIALS):
             if fast[1] * wanted * _CLOSE_ENOUGH >= 1:
                 break
             budget = fast[0] + (slow[0] - fast[0]) * (aim - fast[1]) / (slow[1] - fast[1])
-            subnet = allocate(errors, time, budget, time)
+            subnet = allocate(survey, time, budget, time)
             if (share := time_share(subnet)) <= 1 / wanted:
                 best, fast = subnet, (budget, share)
             else:
                 slow = (budget, share)
                 aim /= 1.01  # lean further with each miss, so as not to creep up from one side
-    return errors, best
+    return survey, best
 
 
 def _stand_in(space: SearchSpace, subnet: Subnet) -> Classifier:

@@ -68,7 +68,7 @@ class _Sampler:
     """
 
     def __init__(self, original: LayerGraph, shrunken: LayerGraph, views: Dataset) -> None:
-        self._networks, self._views = (original, shrunken), views
+        self._graphs, self._views = (original, shrunken), views
         self._paused: dict[int, list[ForwardPass]] = {}
         self._random = torch.Generator().manual_seed(views.seed)
 
@@ -106,7 +106,7 @@ class _Sampler:
         if batch in self._paused:
             return self._paused.pop(batch)
         images = batch_at(self._views, batch * BATCH)
-        return [ForwardPass(graph, images) for graph in self._networks]
+        return [ForwardPass(graph, images) for graph in self._graphs]
 
     def _pause(self, batch: int, passes: list[ForwardPass]) -> None:
         if sum(p.bytes for pair in (*self._paused.values(), passes) for p in pair) <= _CACHE_BYTES:

@@ -46,15 +46,16 @@ def measure_sensitivity(graph: LayerGraph, views: Dataset) -> dict[str, float]:
 def measure_moments(graph: LayerGraph, views: Dataset) -> dict[str, Moments]:
     """For every layer that is not grouped."""
     random = torch.Generator().manual_seed(views.seed)
-    sums: dict[str, Moments] = {}
+    sums = {
+        name: Moments(*(torch.zeros(n, n) for n in (layer.weight[0].numel(), layer.outputs)))
+        for name, layer in graph.layers.items()
+        if layer.groups == 1
+    }
     for layer, source, _, gradient in _observe(graph, views.at_most(_MOMENT_VIEWS), 1):
-        if layer.groups == 1:
+        if layer.name in sums:
             rows = layer.sample_rows(random)
             patches, gradients = layer.patches(source, rows), layer.responses(gradient, rows)
             patches -= patches.mean(1, keepdim=True)
-            if layer.name not in sums:
-                sizes = (patches.shape[-1], layer.outputs)
-                sums[layer.name] = Moments(*(torch.zeros(size, size) for size in sizes))
             covariance, importance = sums[layer.name]
             add_covariance(covariance[None], patches, layer.sampled_positions)
             add_gram(importance[None], gradients[None], layer.positions / len(rows))

@@ -5,7 +5,6 @@ independent, which understates some layers a hundredfold. So one point of each c
 and the curve is scaled to pass through it.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -22,21 +21,36 @@ from pareflow.prune.sensitivity import Moments, measure_divergences, measure_mom
 from pareflow.prune.space import SearchSpace, Subnet
 
 
-@dataclass(frozen=True)
 class Survey:
-    space: SearchSpace
-    orders: list[Channels]  # for each family, the first to go first
-    drop_errors: list[dict[int, float]]
-    rank_errors: dict[str, dict[int, float]]
-    importance: dict[str, Tensor]
+    """The error of every rank of each layer, and of every number dropped from each family."""
+
+    @torch.no_grad()
+    def __init__(self, space: SearchSpace, views: Dataset) -> None:
+        self.space, moments = space, measure_moments(space.graph, views)
+        factorable = [name for name, ranks in space.ranks.items() if ranks]
+        curves = [
+            _rank_curve(space.graph.layers[name], space.ranks[name], moments[name])
+            for name in progress(factorable, "weighing ranks")
+        ]
+        self._orders = []  # for each family, the first to go first
+        for family in progress(range(len(space.families)), "weighing channels"):
+            order, curve = _drop_curve(space, family, moments)
+            self._orders.append(order)
+            curves.append(curve)
+        self._importance = {name: each.importance for name, each in moments.items()}
+        del moments
+        measured = measure_divergences(space.graph, views, [curve.change for curve in curves])
+        errors = list(map(_Curve.through, curves, measured))
+        self.rank_errors = dict(zip(factorable, errors, strict=False))
+        self.drop_errors = errors[len(factorable) :]
 
     def removed(self, subnet: Subnet) -> Mask:
-        return self.space.coupling.mask(self.orders[f][:n] for f, n in subnet.dropped.items())
+        return self.space.coupling.mask(self._orders[f][:n] for f, n in subnet.dropped.items())
 
     def factorings(self, subnet: Subnet) -> dict[str, Factoring]:
         layers = self.space.graph.layers
         return {
-            n: Factoring(layers[n].form, r, self.importance[n]) for n, r in subnet.ranks.items()
+            n: Factoring(layers[n].form, r, self._importance[n]) for n, r in subnet.ranks.items()
         }
 
 
@@ -50,32 +64,8 @@ class _Curve(NamedTuple):
         return {choice: error * scale for choice, error in self.errors.items()}
 
 
-@torch.no_grad()
-def survey(space: SearchSpace, views: Dataset) -> Survey:
-    graph = space.graph
-    moments = measure_moments(graph, views)
-    factorable = [name for name, ranks in space.ranks.items() if ranks]
-    rank_curves = [
-        _rank_curve(graph.layers[name], space.ranks[name], moments[name])
-        for name in progress(factorable, "weighing ranks")
-    ]
-    families = [
-        _drop_curve(space, family, moments)
-        for family in progress(range(len(space.families)), "weighing channels")
-    ]
-    curves = [*rank_curves, *(curve for _, curve in families)]
-    importance = {name: each.importance for name, each in moments.items()}
-    del moments
-    measured = measure_divergences(graph, views, [curve.change for curve in curves])
-    errors = list(map(_Curve.through, curves, measured))
-
-    rank_errors = dict(zip(factorable, errors, strict=False))
-    orders = [order for order, _ in families]
-    return Survey(space, orders, errors[len(factorable) :], rank_errors, importance)
-
-
 def _rank_curve(layer: Layer, ranks: list[int], moments: Moments) -> _Curve:
-    low_rank = LowRank(layer.form, layer.kernel, moments.covariance, moments.importance)
+    low_rank = LowRank(layer.form, layer.kernel, *moments)
     (weight,), _ = layer.folded()
     filters, gains = low_rank.spectrum(weight)
     beyond = gains.flip(0).cumsum(0).flip(0)

@@ -16,9 +16,9 @@ from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.factored import Factored, width
 from pareflow.models.trust import trusting
-from pareflow.prune.budgets import subnet_for_macs, subnet_for_speedup
+from pareflow.prune.budgets import choose_by_budget
 from pareflow.prune.config import PruneConfig
-from pareflow.prune.coupling import Coupling, coupling_in
+from pareflow.prune.coupling import coupling_in
 from pareflow.prune.finetune import finetune
 from pareflow.prune.layer_graph import LayerGraph
 from pareflow.prune.ratio import choose_by_ratio
@@ -75,7 +75,11 @@ def shrink(
         return model, _record(model, model, {}, lambda name: False)
     coupling = coupling_in(trace := Trace(model))
     if config.ratio is None:
-        return _within_budget(LayerGraph(trace), coupling, config, _needed(photographs))
+        views, graph = views_of(_needed(photographs), config.seed), LayerGraph(trace)
+        space = SearchSpace(graph, coupling, config)
+        narrow = refit(graph, coupling, *choose_by_budget(space, views, config), views)
+        return narrow, _record(model, narrow, measure_sensitivity(graph, views), space.is_stuck)
+
     removed, stuck = choose_by_ratio(model, coupling, config.ratio, config.min_channels)
     if config.repair == "none":
         narrow = without_channels(model, coupling, removed)
@@ -99,22 +103,6 @@ def log_outcome(model: Classifier, pruned: Classifier, photographs: Crops | None
             *percentage(same),
             len(same),
         )
-
-
-def _within_budget(
-    graph: LayerGraph, coupling: Coupling, config: PruneConfig, photographs: Crops
-) -> tuple[Classifier, PruningRecord]:
-    space, views = SearchSpace(graph, coupling, config), views_of(photographs, config.seed)
-    if config.speedup is None:
-        survey, subnet = subnet_for_macs(space, views, config.macs or 1)
-    else:
-        threads = config.threads or usable_cores()
-        survey, subnet = subnet_for_speedup(space, views, config.speedup, config.batch, threads)
-    removed, factorings = survey.removed(subnet), survey.factorings(subnet)
-    logger.info("factoring %d layers and removing %d channels", len(factorings), removed.sum())
-    narrow = refit(graph, coupling, removed, factorings, views)
-    sensitivity = measure_sensitivity(graph, views)
-    return narrow, _record(graph.model, narrow, sensitivity, space.is_stuck)
 
 
 def _needed(photographs: Crops | None) -> Crops:

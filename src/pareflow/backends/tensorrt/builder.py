@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,7 @@ def build_plan(spec: BuildSpec, flavour: Flavour, gpu: Gpu | None, timing_cache:
         require(config.add_optimization_profile(profile) >= 0, f"take batches of {low} to {high}")
 
     # RTX times no kernel, so it has nothing to keep.
-    with kept_timings(config, flavour, None if flavour.name == RTX else timing_cache):
+    with nullcontext() if flavour.name == RTX else kept_timings(config, flavour, timing_cache):
         # TensorRT would swallow a KeyboardInterrupt that was raised in one of its callbacks.
         with deferring(signal.SIGINT) as interrupted:
             if hasattr(api, "IProgressMonitor"):
@@ -56,11 +56,8 @@ def build_plan(spec: BuildSpec, flavour: Flavour, gpu: Gpu | None, timing_cache:
 
 
 @contextmanager
-def kept_timings(config: Any, flavour: Flavour, file: Path | None) -> Iterator[None]:
+def kept_timings(config: Any, flavour: Flavour, file: Path) -> Iterator[None]:
     """Starts from the kernels' times of earlier builds on this host, and adds this one's."""
-    if file is None:
-        yield
-        return
     cache = config.create_timing_cache(file.read_bytes() if file.exists() else b"")
     if cache is None or not config.set_timing_cache(cache, False):
         logger.info("%s is of no use here, and will be replaced", file)

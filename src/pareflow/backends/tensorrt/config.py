@@ -8,19 +8,14 @@ from pareflow.errors import PareflowError
 from pareflow.sections import BatchSize, Count, Section, Some
 
 MIB = 2**20
-_NAMES = {
-    "fp32": ("fp32", "float32", "float"),
-    "fp16": ("fp16", "float16", "half"),
-    "int8": ("int8",),
-}
+_ALIASES = {"float32": "fp32", "float": "fp32", "float16": "fp16", "half": "fp16"}
 
 
 def precision_named(dtype: object) -> str:
     """From `fp16`, `np.float16`, `torch.float16` or `trt.float16`."""
     name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2].lower()
-    for precision, names in _NAMES.items():
-        if name in names:
-            return precision
+    if (precision := _ALIASES.get(name, name)) in ("fp32", "fp16", "int8"):
+        return precision
     raise PareflowError(f"{dtype!r} is not a dtype for an engine. Choose from: fp32, fp16, int8.")
 
 

@@ -68,7 +68,7 @@ def onnx2trt(
 
 @dataclass(frozen=True)
 class Converter:
-    """Builds one model's engines. `rebuild` is their records' command, if the verb is not."""
+    """Builds one model's engines. Their records give `rebuild`, or else the verb's command."""
 
     onnx: Path
     calib: Calib | None
@@ -106,11 +106,11 @@ class Converter:
                 sha256=sha256_of(draft),
                 trials=[],
             )
-            record.save(draft)  # which the check loads, and without the warning that comes below
+            record.save(draft)  # for the check to load, which is not to warn of the accuracy
             trials = list(check_engine(draft, graph, spec, toolchain.tool)) if toolchain.gpu else []
             record = replace(record, trials=trials, accuracy_unchecked=graph.unchecked)
-            engine.parent.mkdir(parents=True, exist_ok=True)
             record.save(draft)
+            engine.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(engine)
             record_of(draft).replace(record_of(engine))
         _log(engine, record)

@@ -17,7 +17,6 @@ from pareflow.errors import PareflowError, first_line
 from pareflow.layers import Im2ColConv, QuantizedIm2ColConv
 from pareflow.machine import usable_cores
 from pareflow.measure.host import describe_host
-from pareflow.measure.stopwatch import Stopwatch
 from pareflow.measure.training.config import IM2COL, INT8, NATIVE, TrainingConfig
 from pareflow.measure.training.forecast import BatchCost, Forecast, with_pilots
 from pareflow.measure.training.memory import available_memory
@@ -119,10 +118,7 @@ class _Contender:
         memory = available_memory() if self.device == "cpu" else math.inf
         if obstacle := self._forecast.obstacle(case.batch, self.config.max_seconds, memory):
             return replace(case, status=obstacle)
-        watch = Stopwatch(
-            torch.cuda.synchronize if self.device == "cuda" else None, clock=self.clock
-        )
-        trial = Trial(self._step(case.batch), self.config, watch)
+        trial = Trial(self._step(case.batch))
         if case.batch in self.config.batch_sizes:
             case = yield from trial.turns(case)
         else:

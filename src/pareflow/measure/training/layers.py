@@ -18,12 +18,13 @@ def time_layers(step: TrainingStep) -> list[LayerTime]:
     """Runs one step with hooks. Layers are in running order, and one that is reused adds up."""
     layers: dict[str, tuple[str, str]] = {}
     seconds: dict[tuple[str, str], float] = defaultdict(float)
+    watch = step.new_watch()
 
     def start(*_: object) -> None:
-        step.watch.restart()
+        watch.restart()
 
     def stop(name: str, direction: str, *_: object) -> None:
-        seconds[name, direction] += step.watch.stop()
+        seconds[name, direction] += watch.stop()
 
     def after_forward(name: str, layer: nn.Conv2d, inputs: Any, output: Tensor) -> None:
         stop(name, "forward")

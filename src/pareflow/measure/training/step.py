@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -26,8 +27,9 @@ class TrainingStep:
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         self.module = module.train().requires_grad_()
-        self.watch = Stopwatch(torch.cuda.synchronize if images.is_cuda else None, clock=clock)
-        self._images, self._labels, self._config = images, labels, config
+        synchronize = torch.cuda.synchronize if images.is_cuda else None
+        self.new_watch = partial(Stopwatch, synchronize, clock=clock)
+        self._images, self._labels, self.config = images, labels, config
         self._optimiser = torch.optim.SGD(
             module.parameters(), config.learning_rate, config.momentum
         )
@@ -42,11 +44,10 @@ class TrainingStep:
             self._settle()
 
     def run(self) -> Run:
-        self.watch.restart()
-        milliseconds = []
+        watch, milliseconds = self.new_watch().start(), []
         for part in [graph.replay for graph in self._graphs] or self._parts():
             part()
-            milliseconds.append(round(1000 * self.watch.lap(), 4))
+            milliseconds.append(round(1000 * watch.lap(), 4))
         return Run(*milliseconds)
 
     def run_untimed(self) -> None:
@@ -75,7 +76,7 @@ class TrainingStep:
         return [lambda: losses.append(self._loss()), lambda: losses.pop().backward(), self._update]
 
     def _loss(self) -> Tensor:
-        device, mixed = self._images.device.type, self._config.mixed_precision
+        device, mixed = self._images.device.type, self.config.mixed_precision
         # A CUDA graph cannot capture autocast's cache.
         with torch.autocast(device, torch.bfloat16, enabled=mixed, cache_enabled=False):
             scores = self.module(self._images)

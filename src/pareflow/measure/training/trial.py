@@ -7,8 +7,6 @@ from functools import partial
 from statistics import median
 from typing import TypeVar
 
-from pareflow.measure.stopwatch import Stopwatch
-from pareflow.measure.training.config import TrainingConfig
 from pareflow.measure.training.layers import time_layers
 from pareflow.measure.training.results import Case, LayerTime, Run
 from pareflow.measure.training.step import TrainingStep
@@ -22,8 +20,8 @@ T = TypeVar("T")
 class Trial:
     """Makes the first step at once, which finds the peak memory."""
 
-    def __init__(self, step: TrainingStep, config: TrainingConfig, watch: Stopwatch) -> None:
-        self._step, self._config, self._watch = step, config, watch
+    def __init__(self, step: TrainingStep) -> None:
+        self._step, self._watch = step, step.new_watch()
         self.step_seconds = 0.0  # as last seen
         (self.peak_bytes,) = self._spend(step.peak_bytes)
 
@@ -33,7 +31,7 @@ class Trial:
 
     def turns(self, case: Case) -> Generator[None, None, Case]:
         """Pauses after the warm-up and after each profile, so that other trials can have a turn."""
-        asked, allowed = self._config, self._config.max_seconds or math.inf
+        asked, allowed = self._step.config, self._step.config.max_seconds or math.inf
         if asked.cuda_graphs:
             self._step.capture_graphs()
         share = max(asked.warmups / (asked.warmups + asked.profiles * asked.runs), _WARM_UP_SHARE)
