@@ -17,7 +17,8 @@ _PARTS = ("forward", "backward", "update", "total")
 
 def speedup_of(case: Case, results: TrainingResults) -> Estimate | None:
     """Over the unpruned model, with the same kind of convolution and the same batch size."""
-    baseline = results.baseline_of(case)
+    key = results.baseline, case.convolution, case.batch
+    baseline = next(c for c in results.cases if (c.variant, c.convolution, c.batch) == key)
     if case.status != OK or baseline.status != OK:
         return None
     if case is baseline:

@@ -80,7 +80,3 @@ class TrainingResults(Stored, format="training", file="training.json"):
     cases: list[Case]
 
     INDENT = None
-
-    def baseline_of(self, case: Case) -> Case:
-        key = (self.baseline, case.convolution, case.batch)
-        return next(c for c in self.cases if (c.variant, c.convolution, c.batch) == key)
