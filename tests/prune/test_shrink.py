@@ -184,6 +184,14 @@ def test_a_refitted_model_behaves_the_same_in_training_mode(calibration, unseen)
     assert unexplained(light, training, unseen) < 0.2
 
 
+def test_a_block_that_goes_by_two_names_is_refitted(calibration, unseen):
+    original = networks.load("residual")
+    original.module.alias = original.module.inner
+    light, _ = shrink(original, PruneConfig(macs=0.75), calibration)
+    assert light.cost().macs <= 0.75 * original.cost().macs
+    assert unexplained(original, light, unseen) < 0.2
+
+
 def test_a_vision_transformer_works(calibration, unseen):
     torch.manual_seed(0)
     options = {"img_size": 16, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2}
