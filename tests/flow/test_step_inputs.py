@@ -49,6 +49,14 @@ def test_editing_one_backend_reruns_no_step_that_does_not_use_it(changed_by):
     assert changed_by(editing("openvino", but=())) == SCORING | {"quantize@dense"}
 
 
+def test_only_a_variant_that_is_timed_depends_on_how_models_are_timed(changed_by):
+    def edit(package):
+        with (package / "measure/interleave.py").open("a") as file:
+            file.write("# edited\n")
+
+    assert changed_by(edit) == {"prune@fast", "latency", "partition_latency"}
+
+
 def test_a_description_shapes_nothing_and_a_default_does(changed_by):
     def replacing(file, old, new):
         def edit(package):

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pareflow.backends import BACKENDS, FLOAT_BACKENDS
+from pareflow.backends import BACKENDS
 from pareflow.backends.registry import find_backend
 from pareflow.backends.tensorrt.cuda.driver import cuda_version, find_gpu, list_gpus
 from pareflow.backends.tensorrt.trtexec import Trtexec
@@ -35,8 +35,7 @@ def examine() -> list[Finding]:
     checks: dict[str, Callable[[], str]] = {
         "Driver": _driver,
         "GPU": _gpus,
-        **{BACKENDS[name].title: partial(_runtime, name) for name in FLOAT_BACKENDS},
-        "TensorRT": lambda: find_backend("tensorrt").describe("cuda" if find_gpu(0) else "cpu"),
+        **{traits.title: partial(_runtime, name) for name, traits in BACKENDS.items()},
         "trtexec": _trtexec,
         "PyCUDA": _pycuda,
         "CUDA toolkit": _toolkit,
@@ -73,9 +72,12 @@ def _gpus() -> str:
 
 
 def _runtime(name: str) -> str:
-    if not find_spec(name):
+    gpu, libraries = find_gpu(0) is not None, BACKENDS[name].libraries
+    if name == "tensorrt":  # in this process, for `_libraries` to see what it loads
+        return find_backend(name).describe("cuda" if gpu else "cpu")
+    if libraries and not any(any(distributions(name=library)) for library in libraries):
         raise _NotInstalledError(f"It is not installed. The `{name}` extra has it.")
-    return check(name, gpu=find_gpu(0) is not None)
+    return check(name, gpu=gpu)
 
 
 def _toolkit() -> str:

@@ -34,12 +34,14 @@ class Imports:
     libraries: dict[str, str] = field(default_factory=dict)  # versions, by top-level module
 
 
-def imports_of(script: Path | None, modules: Collection[str] = ()) -> Imports:
+def imports_of(
+    script: Path | None, modules: Collection[str] = (), unused: Collection[str] = ()
+) -> Imports:
     """Follow every import, inside functions too, through pareflow and the user's own code.
 
-    An installed library is not entered: its version stands for it.
+    An installed library is not entered: its version stands for it. Nor are the `unused` modules.
     """
-    found, pending, seen = Imports(), list(modules), set()
+    found, pending, seen = Imports(), list(modules), set(unused)
     if script:
         found.files[script.name] = script
         pending += _imported_names(script, package="")

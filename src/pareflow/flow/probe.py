@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ from pareflow.sections import Section, real_workspace
 FINDINGS = ARTIFACTS / PROBE
 _BACKEND = re.compile(r"pareflow\.backends\.\w+\.(backend|int8)")
 _CONFIG = re.compile(r"pareflow\..+\.config")
+_CHOOSES_BY_TIME = "pareflow.prune.speedup"  # which a portable stage never does
 _BUILDS_THE_MODEL = "pareflow.models.sources"
 # The modules that import a backend by its name, and the part of it that each takes.
 _FINDERS = {"pareflow.backends.registry": "backend", "pareflow.quantize.scheme": "int8"}
@@ -129,14 +131,15 @@ def _finding(
         raise PareflowError(f"Stage {stage.name} needs the script {script}.")
     sections = pipeline.settings.sections(stage.params)
     params, opened = pipeline.settings.params, []
-    imports = imports_of(script, modules := _configs_of(stage, params))
+    followed = partial(imports_of, script, unused=() if stage.host_bound else [_CHOOSES_BY_TIME])
+    imports = followed(modules := _configs_of(stage, params))
     backends = []
     if parts := [part for finder, part in _FINDERS.items() if finder in imports.files]:
         backends = backends_of(stage.step, stage.variant, params)
         modules += [f"pareflow.backends.{name}.{part}" for name in backends for part in parts]
-        imports = imports_of(script, modules)
+        imports = followed(modules)
     if _BUILDS_THE_MODEL in imports.files:
-        imports = imports_of(script, modules + params.model.user_modules())
+        imports = followed(modules + params.model.user_modules())
         opened = _opened_by_the_model(pipeline, digests)
     return _dumps(
         {

@@ -27,9 +27,7 @@ def backends_of(step: str, variant: str, params: Params) -> list[str]:
     """Those that the stage may look up by name. A step of the user's own may use any."""
     floats = ["onnxruntime"] * bool(framework_of(params.model.source)) + params.measure.runtimes
     match step:
-        case "prune":
-            names = ["onnxruntime"] * params.prune.variants[variant].is_timed()
-        case "partition_latency":
+        case "prune" | "partition_latency":
             names = ["onnxruntime"]
         case "reference":
             names = ["torch", *floats]

@@ -12,7 +12,6 @@ from pareflow.backends.paddle.environment import environment_folder, require_pla
 from pareflow.backends.paddle.process import PaddleProcess
 from pareflow.backends.paddle.record import PaddleFiles, PaddleRecord
 from pareflow.backends.runner import Runner, SelfTimed
-from pareflow.errors import UnavailableError
 from pareflow.graph.feed import Arrays
 from pareflow.models.artifact import Artifact
 from pareflow.sections import Device
@@ -65,9 +64,8 @@ class Paddle(Backend):
 
     def describe(self, device: Device) -> str:
         require_platform()
-        if not (folder := environment_folder()).exists():
-            raise UnavailableError("It installs itself when it is first used.")
-        return f"in {folder}"
+        folder = environment_folder()
+        return f"in {folder}" if folder.exists() else "it installs itself when it is first used"
 
     def open(self, model: Artifact, *, threads: int, device: Device) -> Runner:
         in_int8 = model.precision == "int8"

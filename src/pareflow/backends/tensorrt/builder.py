@@ -63,6 +63,7 @@ def kept_timings(config: Any, flavour: Flavour, file: Path) -> Iterator[None]:
         logger.info("%s is of no use here, and will be replaced", file)
         cache = flavour.require(config.create_timing_cache(b""), "make a timing cache")
         flavour.require(config.set_timing_cache(cache, False), "use a timing cache")
+    flavour.complaints()  # 8.6 logs errors even of a cache that it goes on to use
     yield
     draft = file.with_suffix(f".{os.getpid()}")
     draft.write_bytes(flavour.require(cache.serialize(), "save its timing cache"))
