@@ -63,6 +63,11 @@ def test_what_only_some_hosts_have_is_no_input_of_a_portable_step(step):
     assert "keras" in imports_of(SCRIPTS / f"{step}.py", ["keras"]).libraries
 
 
+def test_pruning_does_not_depend_on_onnx_unless_it_is_timed():
+    libraries = imports_of(SCRIPTS / "prune.py", unused=["pareflow.prune.speedup"]).libraries
+    assert not {"onnx", "onnxruntime", "onnxscript"} & libraries.keys()
+
+
 def test_imports_point_down_the_table_in_the_docs():
     table = (CHECKOUT / "docs/architecture.md").read_text().partition("## The package")[2]
     rows = re.findall(r"^\| (`.*?) \|", table.partition("\n## ")[0], re.MULTILINE)

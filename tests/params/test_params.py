@@ -63,7 +63,7 @@ def test_the_shipped_values_are_the_defaults():
         ("[1, 8]", "[1, 1]", "latency.batch_sizes: lists a value twice. Use [1]."),
         ("[1, 8]", "[]", "latency.batch_sizes: is empty. Give at least one."),
         ("device: auto", "device: cude", "measure.device: \"cude\" is not a choice. Did you mean 'cuda'?"),
-        ("[onnxruntime, torch]", "[pytorch]", "measure.runtimes: \"pytorch\" is not a choice. Did you mean 'torch'?"),
+        ("[onnxruntime, openvino, torch]", "[pytorch]", "measure.runtimes: \"pytorch\" is not a choice. Did you mean 'torch'?"),
         ("evaluation: sample", "evaluation: smaple", "data.evaluation: 'smaple' is not sample, imagenette or a folder. Did you mean 'sample'?"),
         ("weights: null", "weights: params.yml", "model.weights: there is no file 'params.yml'. Did you mean 'params.yaml'?"),
         ("timm:resnet18.tv_in1k", "resnet18", "Did you mean 'timm:resnet18'?"),

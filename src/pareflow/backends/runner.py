@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from pareflow.graph.feed import Arrays
+from pareflow.arrays import Arrays
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,13 @@ from typing import Any, Self
 import numpy as np
 import onnx
 import onnxruntime
-from numpy.typing import NDArray
 from onnx import ModelProto
 
+from pareflow.arrays import Array
 from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError, some_of
 from pareflow.graph.nodes import dimensions_of, rebuilt, true_inputs
 from pareflow.graph.sessions import failure_reason, open_session
-
-Array = NDArray[Any]
-Arrays = Sequence[Array]
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.arrays import Array
 from pareflow.formats import Stored
-from pareflow.images.dataset import Dataset, Image
+from pareflow.images.dataset import Dataset
 from pareflow.images.folders import class_folder_of
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import Pixels, normalise, zoomed
@@ -36,7 +37,7 @@ class Crops(Dataset, Stored, format="crops", file="index.json"):
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, number: int) -> Image:
+    def __getitem__(self, number: int) -> Array:
         return normalise(self.pixels(number), self.preprocessing)
 
     def folders(self) -> list[str | None]:

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pareflow.arrays import Array
 from pareflow.images.holdout import Holdout, hold_out
 from pareflow.images.preprocessing import Preprocessing
-
-Image = NDArray[Any]
 
 
 class Dataset(ABC):
@@ -29,16 +27,16 @@ class Dataset(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def __getitem__(self, number: int) -> Image: ...
+    def __getitem__(self, number: int) -> Array: ...
 
     @abstractmethod
     def folders(self) -> Sequence[Hashable]:
         """Each photograph's. The split takes them for classes."""
 
-    def __iter__(self) -> Iterator[Image]:
+    def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
-    def batches(self, size: int) -> Iterator[Image]:
+    def batches(self, size: int) -> Iterator[Array]:
         images = iter(self)
         while batch := list(islice(images, size)):
             yield np.stack(batch)
@@ -69,7 +67,7 @@ class Dataset(ABC):
 class Mapped(Dataset):
     """A function's results for some keys, such as files."""
 
-    read: Callable[[Any], Image]
+    read: Callable[[Any], Array]
     keys: Sequence[Any]
     preprocessing: Preprocessing | None = None
     labels: list[int] | None = None
@@ -78,7 +76,7 @@ class Mapped(Dataset):
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, number: int) -> Image:
+    def __getitem__(self, number: int) -> Array:
         return self.read(self.keys[number])
 
     def folders(self) -> list[Path | None]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from pareflow.arrays import Arrays
 from pareflow.backends.registry import find_backend
 from pareflow.errors import PareflowError, did_you_mean
-from pareflow.graph.feed import Arrays
 from pareflow.graph.files import read_onnx
 from pareflow.graph.nodes import precision_of
 from pareflow.graph.sessions import load_session, session_options

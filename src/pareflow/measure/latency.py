@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
+from pareflow.arrays import Arrays
 from pareflow.backends.registry import open_artifact
 from pareflow.backends.runner import Runner
-from pareflow.graph.feed import Arrays
 from pareflow.images.synthetic import made_up
 from pareflow.machine import usable_cores
 from pareflow.measure.config import LatencyConfig

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from pareflow.arrays import Array
 from pareflow.backends.registry import open_artifact
 from pareflow.backends.runner import Runner
-from pareflow.graph.feed import Array
 from pareflow.images.dataset import Dataset
 from pareflow.machine import allowed_threads
 from pareflow.measure.predictions import Predicted, Predictions

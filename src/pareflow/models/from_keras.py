@@ -10,8 +10,8 @@ from typing import Any
 import onnx_ir as ir
 from onnx import ModelProto
 
+from pareflow.arrays import Arrays
 from pareflow.errors import PareflowError, first_line
-from pareflow.graph.feed import Arrays
 from pareflow.graph.files import write_onnx
 from pareflow.images.synthetic import made_up
 from pareflow.models.files import require_file

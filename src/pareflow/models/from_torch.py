@@ -15,8 +15,8 @@ from onnx import ModelProto
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
+from pareflow.arrays import Arrays
 from pareflow.errors import PareflowError, first_line
-from pareflow.graph.feed import Arrays
 from pareflow.graph.files import write_onnx
 from pareflow.images.synthetic import made_up
 from pareflow.models.matching import BATCH_SIZES, require_match

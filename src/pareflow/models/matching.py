@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from onnx import ModelProto
 
+from pareflow.arrays import Arrays
 from pareflow.errors import PareflowError
 from pareflow.graph.difference import difference
-from pareflow.graph.feed import Arrays
 from pareflow.graph.sessions import open_session, run_session
 
 logger = logging.getLogger(__name__)

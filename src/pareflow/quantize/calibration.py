@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pareflow.arrays import Array
 from pareflow.errors import PareflowError, some_of
-from pareflow.graph.feed import Array, Feed, tensors_of
+from pareflow.graph.feed import Feed, tensors_of
 from pareflow.images.dataset import Dataset, Mapped
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing

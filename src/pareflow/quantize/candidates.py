@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from onnx import ModelProto
 
-from pareflow.graph.feed import Array
+from pareflow.arrays import Array
 from pareflow.graph.nodes import QDQ
 from pareflow.images.dataset import Dataset
 from pareflow.quantize.correction import round_and_correct

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from onnx import ModelProto
 
-from pareflow.graph.feed import Array, Feed
+from pareflow.arrays import Array
+from pareflow.graph.feed import Feed
 from pareflow.graph.nodes import rebuilt
 from pareflow.graph.sessions import open_session
 from pareflow.quantize.histogram import Range

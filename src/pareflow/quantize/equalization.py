@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
-from pareflow.graph.feed import Array, Feed
+from pareflow.arrays import Array
+from pareflow.graph.feed import Feed
 from pareflow.graph.nodes import reads, rebuilt
 from pareflow.graph.sessions import open_session
 from pareflow.quantize.histogram import Range

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from onnx import ModelProto
 
-from pareflow.graph.feed import Array, Feed
+from pareflow.arrays import Array
+from pareflow.graph.feed import Feed
 from pareflow.graph.nodes import attribute, rebuilt
 from pareflow.graph.sessions import open_session
 from pareflow.quantize.layers import WeightedNode

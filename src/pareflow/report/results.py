@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pareflow.graph.feed import Array
+from pareflow.arrays import Array
 from pareflow.images.crops import Crops
 from pareflow.measure.timings import Timing, Timings
 from pareflow.measure.training.results import TrainingResults

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pareflow.graph.feed import Array
+from pareflow.arrays import Array
 from pareflow.measure.predictions import Predicted
 from pareflow.measure.statistics import speedup
 from pareflow.measure.timings import Timing, Timings

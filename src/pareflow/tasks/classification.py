@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy  # each part of it loads when it is first used
 
-from pareflow.graph.feed import Array, Arrays
+from pareflow.arrays import Array, Arrays
 from pareflow.images.classes import ClassIndex, read_class_list, short_name
 from pareflow.tasks.quality import Hits, Quality
 from pareflow.tasks.task import DistillationLoss, LossEstimate, Task

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pareflow.graph.feed import Array
+from pareflow.arrays import Array
 from pareflow.tasks.classification import Classification, add_up_to_one
 from pareflow.tasks.task import LossEstimate, Task
 

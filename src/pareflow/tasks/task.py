@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from pareflow.graph.feed import Array, Arrays
+from pareflow.arrays import Array, Arrays
 from pareflow.images.classes import ClassIndex
 from pareflow.tasks.quality import Hits, Quality
 

@@ -12,12 +12,12 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx.parser import parse_model
 
+from pareflow.arrays import Arrays
 from pareflow.backends.backend import Backend
 from pareflow.backends.runner import Runner
 from pareflow.denormals import denormals_flushed
 from pareflow.devices import choose_device, ran_on
 from pareflow.errors import PareflowError
-from pareflow.graph.feed import Arrays
 from pareflow.graph.sessions import CPU, load_session, run_session, session_options
 from pareflow.models.artifact import Artifact
 from pareflow.sections import Device

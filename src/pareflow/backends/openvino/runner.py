@@ -9,11 +9,11 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from pareflow.arrays import Array, Arrays
 from pareflow.backends.openvino.library import openvino_core
 from pareflow.backends.runner import Runner
 from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError, first_line, some_of
-from pareflow.graph.feed import Array, Arrays
 
 logger = logging.getLogger(__name__)
 

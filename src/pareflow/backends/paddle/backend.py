@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.arrays import Arrays
 from pareflow.backends.backend import Backend
 from pareflow.backends.paddle.environment import environment_folder, require_platform
 from pareflow.backends.paddle.process import PaddleProcess
 from pareflow.backends.paddle.record import PaddleFiles, PaddleRecord
 from pareflow.backends.runner import Runner, SelfTimed
-from pareflow.graph.feed import Arrays
 from pareflow.models.artifact import Artifact
 from pareflow.sections import Device
 

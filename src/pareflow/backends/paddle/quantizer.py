@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import onnx
 
+from pareflow.arrays import Array
 from pareflow.backends.paddle.backend import PaddleRunner
 from pareflow.backends.paddle.config import PaddleConfig
 from pareflow.backends.paddle.lowering import lowered
@@ -17,7 +18,7 @@ from pareflow.backends.paddle.record import FLOAT, INT8, PaddleFiles, PaddleReco
 from pareflow.errors import PareflowError, some_of
 from pareflow.formats import sha256_of
 from pareflow.graph.difference import difference
-from pareflow.graph.feed import Array, Feed
+from pareflow.graph.feed import Feed
 from pareflow.graph.sessions import open_session
 from pareflow.images.dataset import Dataset
 from pareflow.machine import allowed_threads

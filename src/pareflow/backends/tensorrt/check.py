@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.arrays import Arrays
 from pareflow.backends.tensorrt.build_graph import BuildGraph
 from pareflow.backends.tensorrt.flavour import Flavour
 from pareflow.backends.tensorrt.inference import InferenceTRT
@@ -18,7 +19,6 @@ from pareflow.backends.tensorrt.spec import BuildSpec
 from pareflow.backends.tensorrt.trtexec import Trtexec
 from pareflow.errors import PareflowError
 from pareflow.graph.difference import difference
-from pareflow.graph.feed import Arrays
 from pareflow.graph.sessions import open_session, run_session
 from pareflow.machine import usable_cores
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from pareflow.arrays import Arrays
 from pareflow.backends.runner import Runner
 from pareflow.backends.tensorrt.cuda.device import Context, index_of
 from pareflow.backends.tensorrt.cuda.driver import Gpu, find_gpu
@@ -17,7 +18,6 @@ from pareflow.backends.tensorrt.execution import Execution
 from pareflow.backends.tensorrt.flavour import choose_flavour, installed_flavours
 from pareflow.backends.tensorrt.record import EngineRecord, Fingerprint, engines_in
 from pareflow.errors import PareflowError, some_of
-from pareflow.graph.feed import Arrays
 
 
 class InferenceTRT(Runner):

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.arrays import Arrays
 from pareflow.backends.tensorrt.flavour import FULL, OLDEST
 from pareflow.backends.tensorrt.signature import Signature
 from pareflow.backends.tensorrt.spec import BuildSpec
 from pareflow.errors import PareflowError, first_line, some_of
-from pareflow.graph.feed import Arrays
 
 logger = logging.getLogger(__name__)
 

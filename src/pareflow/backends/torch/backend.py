@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pareflow.arrays import Arrays
 from pareflow.backends.backend import Backend
 from pareflow.backends.runner import Runner
 from pareflow.backends.torch.isolated import IsolatedTorchRunner
 from pareflow.devices import ran_on
 from pareflow.errors import first_line
-from pareflow.graph.feed import Arrays
 from pareflow.models.artifact import Artifact
 from pareflow.models.checkpoint import load_checkpoint
 from pareflow.models.torch_device import torch_device

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import NDArray
 
+from pareflow.arrays import Arrays
 from pareflow.backends.runner import Runner
 from pareflow.errors import PareflowError
-from pareflow.graph.feed import Arrays
 
 T = TypeVar("T")
 Jobs = SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
