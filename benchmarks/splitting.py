@@ -17,10 +17,10 @@ from onnx import TensorProto, helper
 
 from pareflow import Stopwatch
 from pareflow.measure.statistics import speedup
-from pareflow.partition.graph import Graph
-from pareflow.partition.plan import Balanced, Cuts
-from pareflow.partition.samples import Samples
-from pareflow.partition.splitter import plan_parts, write_parts
+from pareflow.partition.plan import SplitPlan
+from pareflow.partition.splitter import plan_parts
+from pareflow.partition.whole import WholeModel
+from pareflow.partition.writing import write_parts
 
 SPEEDUP, GROWTH, GIGABYTES = 3, 1.5, 1
 ROUNDS = 7
@@ -28,8 +28,8 @@ ROUNDS = 7
 
 def write(model: Path, cuts: list[list[str]]) -> None:
     """From the file to the parts' files, with no verification."""
-    graph = Graph(model)
-    write_parts(graph, plan_parts(graph, Cuts(cuts), Samples(graph))[0], model.parent, {})
+    whole = WholeModel(model)
+    write_parts(whole.graph, plan_parts(whole, SplitPlan(cuts=cuts))[0], model.parent, {})
 
 
 def seconds(work: Callable[[], object]) -> list[float]:
@@ -40,8 +40,7 @@ def seconds(work: Callable[[], object]) -> list[float]:
 
 def against_extract_model(folder: Path) -> bool:
     run_pareflow("export", "timm:resnet50.a1_in1k", "-o", folder)
-    graph = Graph(model := folder / "model.onnx")
-    parts, _ = plan_parts(graph, Balanced(8, "macs"), Samples(graph))
+    parts, _ = plan_parts(WholeModel(model := folder / "model.onnx"), SplitPlan(parts=8))
     cuts = [list(part.outputs) for part in parts[:-1]]
 
     def theirs() -> None:

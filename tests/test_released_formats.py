@@ -25,7 +25,7 @@ from pareflow.models.checkpoint import load_checkpoint
 from pareflow.models.int8_checkpoint import load_int8_checkpoint
 from pareflow.models.metadata import read_card
 from pareflow.partition.manifest import Manifest
-from pareflow.partition.plan import Balanced, Cuts, read_plan
+from pareflow.partition.plan import SplitPlan, read_plan
 from pareflow.prune.config import FinetuneConfig
 from pareflow.prune.finetune import finetune
 from pareflow.prune.record import PruningRecord
@@ -93,8 +93,8 @@ def test_the_parameters_keep_their_values(monkeypatch):
 
 
 def test_plans_results_and_absences():
-    assert read_plan(STORED / "partitions/balanced.yaml") == Balanced(3, "macs")
-    assert read_plan(STORED / "partitions/resnet_stages.yaml") == Cuts([["layer2.0"], ["layer3"]])
+    assert read_plan(STORED / "partitions/balanced.yaml") == SplitPlan(parts=3, by="macs")
+    assert read_plan(STORED / "partitions/resnet_stages.yaml").cuts == [["layer2.0"], ["layer3"]]
     first = read_results((STORED / "results.csv").read_bytes(), "results.csv")[0]
     assert (first["variant"], first["top1"]) == ("dense", "90.0")
     assert [(each.precision, each.status) for each in artifacts_in(STORED)] == [("fp32", "failed")]

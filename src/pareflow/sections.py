@@ -22,7 +22,7 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
     @classmethod
-    def parse(cls, values: str | dict[str, Any]) -> Self:
+    def parse(cls, values: str | dict[str, Any], origin: object = None) -> Self:
         """From a user's values or YAML text, with an error that says how to mend them."""
         try:
             return cls.model_validate(
@@ -31,7 +31,8 @@ class Section(BaseModel):
         except YAMLError:
             raise PareflowError(f"'{values}' is not YAML of the form '{{key: value}}'.") from None
         except ValidationError as error:
-            raise PareflowError(" ".join(explain(error, cls))) from None
+            problems = " ".join(explain(error, cls))
+            raise PareflowError(f"{origin}: {problems}" if origin else problems) from None
 
     @classmethod
     def of(cls, section: object, **others: Any) -> Self:

@@ -16,25 +16,24 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from pareflow import PartitionedModel
+from pareflow.cli.split import split_into
 from pareflow.errors import PareflowError
-from pareflow.graph.nodes import reads, weight_names
+from pareflow.graph.nodes import reads, weights_of
 from pareflow.models.export import export_onnx
 from pareflow.partition.balance import balanced_ends
-from pareflow.partition.config import Tolerances
-from pareflow.partition.graph import Graph
+from pareflow.partition.config import SplitConfig
 from pareflow.partition.manifest import Manifest
 from pareflow.partition.plan import read_plan
-from pareflow.partition.standalone import samples_for, split_into
 from pareflow.partition.survey import CutSurvey
+from pareflow.partition.whole import WholeModel
 
 
 def split(folder, plan):
     """`model.onnx` in `folder`, on its `inputs.npz` if it has one. `plan` is YAML, or values."""
     text = plan if isinstance(plan, str) else json.dumps(plan)
     (folder / "plan.yaml").write_text(text, encoding="utf-8")
-    graph, inputs = Graph(folder / "model.onnx"), folder / "inputs.npz"
-    samples = samples_for(graph, inputs if inputs.exists() else None, None)
-    split_into(folder / "out", graph, read_plan(folder / "plan.yaml"), samples, Tolerances())
+    inputs, config = folder / "inputs.npz", SplitConfig(plan=read_plan(folder / "plan.yaml"))
+    split_into(folder / "out", folder / "model.onnx", inputs if inputs.exists() else None, config)
     return Manifest.load(folder / "out")
 
 
@@ -55,7 +54,7 @@ def assert_nothing_twice_and_nothing_spare(folder):
         used = {name for node in graph.node for name in reads(node)} | {
             v.name for v in graph.output
         }
-        assert {*weight_names(graph), *(v.name for v in graph.input)} <= used
+        assert {*weights_of(graph), *(v.name for v in graph.input)} <= used
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -222,13 +221,15 @@ def test_any_cuts_of_any_graph_give_the_whole_or_a_refusal(graph, data):
 def test_every_listed_cut_works_and_moves_the_bytes_that_the_list_says(graph):
     with tempfile.TemporaryDirectory() as scratch:
         onnx.save(graph[0], (folder := Path(scratch)) / "model.onnx")
-        source = Graph(folder / "model.onnx")
-        for place in CutSurvey(source, samples_for(source, None, None).values[0]).places()[::3]:
+        source = (whole := WholeModel(folder / "model.onnx")).graph
+        # The list leaves out prepared weights, and the nodes that no output needs.
+        dead = [names for index, names in enumerate(source.reads) if index not in source.live]
+        for place in CutSurvey(whole).places()[::3]:
             manifest = split(folder, {"cuts": [place.cut]})
-            assert (
-                manifest.bytes_after(0) - manifest.boundary_bytes.get("c", 0)
-                == place.crossing_bytes
-            )
+            later = [source.reads[step] for step in source.steps if step > place.step]
+            unlisted = {"c"} | set().union(*dead).difference(*later)
+            spare = sum(manifest.boundary_bytes.get(name, 0) for name in unlisted)
+            assert manifest.bytes_after(0) - spare == place.crossing_bytes
 
 
 @pytest.fixture
@@ -277,9 +278,9 @@ def test_explicit_parts_may_name_weights_and_leave_out_a_shortcut(block):
         ("cuts: [c, a]", "out of order, or repeat: a is computed by the time of c"),
         ("cuts: [x]", "Part 1 would be empty: x is an input"),
         ("cuts: [y]", "last part would be empty"),
-        ("cuts: []", "cut 1 must be a name or a list of names"),
+        ("cuts: []", r"cuts: \[\] must be a name or a list of names"),
         ("cuts: [[a: 1]]", "Quote any"),
-        ("cut: [a]", "unknown key 'cut'. Did you mean 'cuts'"),
+        ("cut: [a]", "cut: unknown key. Did you mean 'cuts'"),
         ("{cuts: [a], parts: 2}", "exactly one of"),
         ("{cuts: [a], version: 2}", "plans of version 1"),
         ("", "a plan is one of"),
@@ -289,6 +290,10 @@ def test_explicit_parts_may_name_weights_and_leave_out_a_shortcut(block):
         ("parts: 6", "has 5 nodes to share out"),
         ("parts: 2.5", "whole number from 2"),
         ("{parts: 2, by: mac}", "Did you mean 'macs'"),
+        ("{cuts: [a], by: size}", "`by` goes with a number of parts"),
+        ("glow: nowhere", "`glow` must name a folder"),
+        ("parts: [{outputs: a}]", "at least two parts"),
+        ("parts: [{outputs: a}, {output: y}]", "yaml: parts: part 2: output: .* mean 'outputs'"),
         ("parts: [{outputs: a}, {inputs: c, outputs: y}]", "do not meet.* MatMul_b, Tanh_c, which"),
         ("parts: [{outputs: a}, {inputs: a, outputs: d}]", "do not meet.* computes MatMul_y"),
         ("parts: [{outputs: c}, {inputs: a, outputs: y}]", "overlap.* MatMul_b, Tanh_c again"),
@@ -380,5 +385,4 @@ def test_the_macs_inside_a_function_are_its_calls(tmp_path):
     }
     """
     onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
-    graph = Graph(tmp_path / "model.onnx")
-    assert CutSurvey(graph, samples_for(graph, None, None).values[0]).costs("macs") == [64, 0, 32]
+    assert CutSurvey(WholeModel(tmp_path / "model.onnx")).costs("macs") == [64, 0, 32]

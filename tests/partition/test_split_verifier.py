@@ -11,10 +11,9 @@ from test_split import split
 
 from pareflow.graph.difference import difference
 from pareflow.partition.config import Tolerances
-from pareflow.partition.graph import Graph
 from pareflow.partition.integrity import MismatchError
-from pareflow.partition.standalone import samples_for
 from pareflow.partition.verify import Verifier
+from pareflow.partition.whole import WholeModel
 
 
 def verify_after(folder, name, tamper, part=2):
@@ -24,9 +23,9 @@ def verify_after(folder, name, tamper, part=2):
     changed = onnx.load(file)
     manifest.parts[part - 1] = replace(manifest.parts[part - 1], **(tamper(changed.graph) or {}))
     onnx.save(changed, file)
-    graph = Graph(folder / "model.onnx")
-    samples = samples_for(graph, folder / "inputs.npz", None).values
-    return Verifier(graph, folder / "out", manifest, samples, Tolerances()).verify("inputs")
+    whole = WholeModel(folder / "model.onnx", folder / "inputs.npz")
+    expected = whole.observe([name for part in manifest.parts for name in part.outputs])
+    return Verifier(whole, folder / "out", manifest.parts, Tolerances()).verify(expected)
 
 
 def editing_a_weight(edit):

@@ -6,12 +6,11 @@ from fnmatch import fnmatchcase
 from pareflow.errors import PareflowError
 from pareflow.flow.step import Skip, Step, run_step
 from pareflow.images.crops import Crops
+from pareflow.models.artifact import onnx_artifact
 from pareflow.models.card import ONNX, Description
-from pareflow.partition.config import Tolerances
-from pareflow.partition.cuts import is_for_another_model
-from pareflow.partition.graph import Graph
+from pareflow.partition.config import SplitConfig
+from pareflow.partition.cuts import are_for_another_model
 from pareflow.partition.plan import read_plan
-from pareflow.partition.samples import from_photographs
 from pareflow.partition.splitter import split
 from pareflow.sections import locate
 
@@ -26,15 +25,14 @@ def partition(step: Step) -> None:
         raise Skip(f"It is only for {chosen.only_for}, and the model is {source}.")
     logging.getLogger("pareflow.partition").setLevel(logging.WARNING)  # the report has its notes
     plan, crops = read_plan(locate(chosen.file)), Crops.load(step.photographs("calibration"))
+    config, first = SplitConfig.of(params, plan=plan), exports[variants[0]] / ONNX
+    # A glob cannot tell resnet34 from resnet33ts.
+    if chosen.only_for != "*" and are_for_another_model(plan.cuts, first):
+        raise Skip(f"{source} has none of the layers at which {chosen.file} cuts.")
     for variant in variants:
-        graph = Graph(exports[variant] / ONNX)
-        # A glob cannot tell resnet34 from resnet33ts.
-        if chosen.only_for != "*" and variant == variants[0] and is_for_another_model(plan, graph):
-            raise Skip(f"{source} has none of the layers at which {chosen.file} cuts.")
         (folder := step.output / variant).mkdir()
-        samples = from_photographs(crops.batches(1), graph)
         try:
-            split(graph, plan, samples, folder, Tolerances.of(params))
+            split(onnx_artifact(exports[variant] / ONNX, variant), crops, config, folder)
         except PareflowError as error:
             raise PareflowError(f"{chosen.file}, on {variant}: {error}") from error
 

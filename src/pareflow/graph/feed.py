@@ -11,10 +11,9 @@ import onnxruntime
 from onnx import ModelProto
 
 from pareflow.arrays import Array
-from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError, some_of
 from pareflow.graph.nodes import dimensions_of, rebuilt, true_inputs
-from pareflow.graph.sessions import failure_reason, open_session
+from pareflow.graph.sessions import open_session, run_session
 
 
 @dataclass(frozen=True)
@@ -64,14 +63,8 @@ class Feed:
     ) -> Iterator[list[Any]]:
         """The outputs for each batch, which may be trimmed of its repeats."""
         for filled, count in self.batches(images):
-            try:
-                with denormals_flushed():
-                    outputs = session.run(None, {self.name: filled})
-            except Exception as error:  # its exceptions share no other base
-                raise PareflowError(
-                    f"The model does not run on a batch of shape {list(filled.shape)}: "
-                    f"{failure_reason(error)}."
-                ) from error
+            what = f"the model on a batch of shape {list(filled.shape)}"
+            outputs = run_session(session, {self.name: filled}, what)
             kept = count if trimmed else self.batch
             yield [x[:kept] if getattr(x, "shape", ())[:1] == (self.batch,) else x for x in outputs]
 

@@ -3,15 +3,31 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from google.protobuf.message import Message
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+)
 
 QDQ = ("QuantizeLinear", "DequantizeLinear")
+Weight = TensorProto | SparseTensorProto
+Kind = TypeVar("Kind", GraphProto, NodeProto, TensorProto)
+
+# The kinds of message that may lead to a graph, a node or a tensor.
+_NESTING = {
+    f"{k}Proto" for k in ("Graph", "Function", "Node", "Attribute", "SparseTensor", "Tensor")
+}
 
 
 def true_inputs(graph: GraphProto) -> list[ValueInfoProto]:
-    weights = set(weight_names(graph))
+    weights = weights_of(graph)
     return [value for value in graph.input if value.name not in weights]
 
 
@@ -34,23 +50,36 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
         yield from [each.g] if each.HasField("g") else each.graphs
 
 
-def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """With those of their subgraphs."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from all_nodes(graph.node)
+def all_within(message: Message, kind: type[Kind]) -> Iterator[Kind]:
+    """Each graph, node or tensor of `message`, however deep in its subgraphs and functions."""
+    if isinstance(message, kind):
+        yield message
+    if not isinstance(message, TensorProto):  # to list its fields would be to copy its data
+        for field, value in message.ListFields():
+            if field.message_type and field.message_type.name in _NESTING:
+                for inner in [value] if isinstance(value, Message) else value:
+                    yield from all_within(inner, kind)
 
 
-def weight_names(graph: GraphProto) -> list[str]:
-    return [t.name for t in graph.initializer] + [t.values.name for t in graph.sparse_initializer]
+def first_output(node: NodeProto) -> str:
+    """One that is left out has no name."""
+    return next(filter(None, node.output), "")
+
+
+def weights_of(graph: GraphProto) -> dict[str, Weight]:
+    return {values_of(w).name: w for w in (*graph.initializer, *graph.sparse_initializer)}
+
+
+def values_of(weight: Weight) -> TensorProto:
+    """What bears its name and its type."""
+    return weight if isinstance(weight, TensorProto) else weight.values
 
 
 def reads(node: NodeProto) -> list[str]:
     """Its inputs, and what its subgraphs capture from around them."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        own = {*weight_names(graph), *(value.name for value in graph.input)}
+        own = {*weights_of(graph), *(value.name for value in graph.input)}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in reads(inner)]
         names += [name for name in (*used, *(v.name for v in graph.output)) if name not in own]

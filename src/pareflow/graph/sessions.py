@@ -17,13 +17,16 @@ from pareflow.errors import PareflowError
 CPU = "CPUExecutionProvider"
 
 
-def session_options(threads: int) -> onnxruntime.SessionOptions:
+def session_options(threads: int = 0, *, optimised: bool = True) -> onnxruntime.SessionOptions:
     """0 threads is one per core."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.set_denormal_as_zero", "1")
     options.log_severity_level = 4  # errors reach the user as exceptions
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Only a weight is packed, and a packed matrix is multiplied in another order.
+        options.add_session_config_entry("session.disable_prepacking", "1")
     return options
 
 
@@ -39,7 +42,7 @@ def load_session(
         with denormals_flushed():
             return onnxruntime.InferenceSession(content, options, providers=providers)
     except Exception as error:  # its exceptions share no other base
-        raise PareflowError(f"ONNX Runtime cannot load {name}: {failure_reason(error)}.") from error
+        raise PareflowError(f"ONNX Runtime cannot load {name}: {_reason(error)}.") from error
 
 
 def open_session(
@@ -64,9 +67,10 @@ def run_session(
     outputs: Sequence[str] | None = None,
 ) -> list[Any]:
     try:
-        return list(session.run(outputs, feeds))
+        with denormals_flushed():  # as the session's own threads are
+            return list(session.run(outputs, feeds))
     except Exception as error:
-        raise PareflowError(f"ONNX Runtime cannot run {name}: {failure_reason(error)}.") from error
+        raise PareflowError(f"ONNX Runtime cannot run {name}: {_reason(error)}.") from error
 
 
 @contextmanager
@@ -102,6 +106,6 @@ def kernel_times(session: onnxruntime.InferenceSession) -> list[KernelTime]:
     ]
 
 
-def failure_reason(error: Exception) -> str:
+def _reason(error: Exception) -> str:
     """The message on one line, without its `[ONNXRuntimeError] : 2 : INVALID_ARGUMENT :`."""
     return " ".join(re.sub(r"^\[\w+\] : \d+ : \w+ :", "", str(error)).split()).rstrip(".")

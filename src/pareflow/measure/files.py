@@ -60,9 +60,7 @@ def time_onnx_files(
 
 def declared_inputs(file: Path) -> list[onnxruntime.NodeArg]:
     """By ONNX Runtime, which also reads its own `.ort` files."""
-    options = session_options(threads=1)
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return list(load_session(file, options, file).get_inputs())
+    return list(load_session(file, session_options(1, optimised=False), file).get_inputs())
 
 
 def made_up_for(

@@ -1,24 +1,29 @@
 """The type and shape to declare for a tensor that crosses a cut."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from itertools import chain
 
 import numpy as np
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto, helper, shape_inference
+from onnx import (
+    GraphProto,
+    ModelProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    parser,
+    shape_inference,
+)
 
-from pareflow.graph.nodes import all_nodes, subgraphs
+from pareflow.errors import some_of
+from pareflow.graph.nodes import Weight, all_within, values_of
 from pareflow.partition.graph import Graph
+from pareflow.partition.session import Observed
 
 _LARGEST_SHAPE = 256  # a weight with more values than this is of no use to inference
-
-
-class Observed(NamedTuple):
-    """What ONNX Runtime says of a tensor, and its value for each sample."""
-
-    type: str
-    values: Sequence[Any]
 
 
 def boundary_types(
@@ -26,28 +31,43 @@ def boundary_types(
 ) -> tuple[dict[str, ValueInfoProto], list[str]]:
     """Inferred from the model's inputs, and checked against a run. Those it notes are often stale.
 
-    Also returns the tensors whose rank is known only from that run.
+    Also returns notes on the tensors whose rank is in doubt.
     """
-    inferred, guessed = _inferred(graph), []
-    noted = {v.name: v for v in (*graph.model.graph.value_info, *graph.model.graph.output)}
-    declared = {}
-    for name in names:
-        declared[name] = ValueInfoProto(name=name)
-        if name in noted:  # for its description
-            declared[name].CopyFrom(noted[name])
-        kind = inferred.get(name, TypeProto())
-        if name in observed:
-            if not _has_rank(kind) and observed[name].type.startswith("tensor"):
-                guessed.append(name)
-            kind = _reconciled(kind, observed[name])
-        for dimension in kind.tensor_type.shape.dim:
+    source, declared = graph.model.graph, {name: ValueInfoProto(name=name) for name in names}
+    inferred = {v.name: v.type for v in _inferred(graph).value_info if v.name in declared}
+    for value in chain(source.value_info, source.output):
+        if value.name in declared:  # for its description
+            declared[value.name].CopyFrom(value)
+    varying, guessed, notes = [], [], []
+    for name, value in declared.items():
+        kind, seen = inferred.get(name, TypeProto()), observed.get(name)
+        value.type.CopyFrom(_reconciled(kind, seen) if seen else kind)
+        for dimension in value.type.tensor_type.shape.dim:
             if dimension.dim_param.startswith("unk__"):
                 dimension.ClearField("dim_param")
-        declared[name].type.CopyFrom(kind)
-    return declared, guessed
+        if seen and seen.rank_varies:
+            varying.append(name)
+        elif _has_rank(value.type) and not _has_rank(kind):
+            guessed.append(name)
+    if varying:
+        notes.append(
+            f"The rank of {some_of(varying)} depends on the inputs, so the parts declare none. "
+            "ONNX Runtime accepts that, and the ONNX checker does not."
+        )
+    if guessed:
+        notes.append(
+            f"ONNX cannot infer the rank of {some_of(guessed)}. The parts declare the rank seen "
+            "with these inputs, and leave every dimension free."
+        )
+    return declared, notes
 
 
-def _inferred(graph: Graph) -> dict[str, TypeProto]:
+def as_input(weight: Weight) -> ValueInfoProto:
+    values = values_of(weight)
+    return helper.make_tensor_value_info(values.name, values.data_type, weight.dims)
+
+
+def _inferred(graph: Graph) -> GraphProto:
     """On a copy in which each large weight is only an input, so that no data is copied."""
     model = graph.model
     skeleton = ModelProto(
@@ -56,36 +76,26 @@ def _inferred(graph: Graph) -> dict[str, TypeProto]:
         functions=model.functions,
     )
     skeleton.graph.node.extend(graph.nodes)
-    inputs = dict(graph.declared_inputs)
-    for tensor in model.graph.initializer:
-        is_default = model.ir_version >= 4 and tensor.name in inputs  # and may be overridden
-        small = math.prod(tensor.dims) <= _LARGEST_SHAPE and not tensor.external_data
-        if small and not is_default:
-            skeleton.graph.initializer.append(tensor)
-        elif tensor.name not in inputs:
-            inputs[tensor.name] = helper.make_tensor_value_info(
-                tensor.name, tensor.data_type, tensor.dims
-            )
-    for sparse in model.graph.sparse_initializer:
-        name, kind = sparse.values.name, sparse.values.data_type
-        inputs.setdefault(name, helper.make_tensor_value_info(name, kind, sparse.dims))
-    skeleton.graph.input.extend(inputs.values())
-    for value in skeleton.graph.input:
-        for dimension in value.type.tensor_type.shape.dim:
-            if dimension.dim_value < 0:  # meant as free, and taken as a number
-                dimension.ClearField("dim_value")
-    for inner in (g for node in all_nodes(skeleton.graph.node) for g in subgraphs(node)):
+    for inner in all_within(skeleton.graph, GraphProto):
         inner.ClearField("value_info")
         for value in (*inner.input, *inner.output):
             if _has_rank(value.type):
                 value.type.tensor_type.ClearField("shape")
+    skeleton.graph.input.extend(model.graph.input)
+    for value in skeleton.graph.input:
+        for dimension in value.type.tensor_type.shape.dim:
+            if dimension.dim_value < 0:  # meant as free, and taken as a number
+                dimension.ClearField("dim_value")
+    for name, weight in graph.weights.items():
+        is_default = model.ir_version >= 4 and name in graph.declared_inputs  # may be overridden
+        is_loaded = isinstance(weight, TensorProto) and not weight.external_data
+        if is_loaded and math.prod(weight.dims) <= _LARGEST_SHAPE and not is_default:
+            skeleton.graph.initializer.append(weight)
+        elif name not in graph.declared_inputs:
+            skeleton.graph.input.append(as_input(weight))
     with suppress(shape_inference.InferenceError):
         skeleton = shape_inference.infer_shapes(skeleton, data_prop=True)
-    return {value.name: value.type for value in skeleton.graph.value_info}
-
-
-def rank_varies(values: Sequence[Any]) -> bool:
-    return len({value.ndim for value in values if isinstance(value, np.ndarray)}) > 1
+    return skeleton.graph
 
 
 def _has_rank(kind: TypeProto) -> bool:
@@ -93,30 +103,19 @@ def _has_rank(kind: TypeProto) -> bool:
 
 
 def _reconciled(inferred: TypeProto, observed: Observed) -> TypeProto:
-    kind = _parsed(observed.type)
-    if not kind.HasField("tensor_type") or rank_varies(observed.values):
+    # What ONNX Runtime spells `seq(tensor(float))` is `seq(float[])` to ONNX's parser.
+    text = re.sub(r"\w*tensor\((\w+)\)", r"\1[]", observed.type)
+    kind: TypeProto = parser.parse_graph(f"graph ({text} value) => () {{}}").input[0].type
+    if not kind.HasField("tensor_type") or observed.rank_varies:
         return kind
     # The checker demands a rank, so one that is not known has to be the one that was seen.
-    shapes = [np.shape(value) for value in observed.values]
-    dimensions = inferred.tensor_type.shape.dim
-    kind.tensor_type.shape.SetInParent()
-    for axis in range(len(shapes[0])):
-        dimension = kind.tensor_type.shape.dim.add()
-        if all(len(shape) == len(dimensions) for shape in shapes):
-            fixed, size = dimensions[axis].HasField("dim_value"), dimensions[axis].dim_value
-            if not fixed or all(shape[axis] == size for shape in shapes):
-                dimension.CopyFrom(dimensions[axis])
+    seen = [set(sizes) for sizes in zip(*map(np.shape, observed.values), strict=True)]
+    known, shape = inferred.tensor_type.shape.dim, kind.tensor_type.shape
+    shape.SetInParent()
+    for axis, sizes in enumerate(seen):
+        dimension = shape.dim.add()
+        if len(known) == len(seen):
+            dimension.CopyFrom(known[axis])
+        if dimension.HasField("dim_value") and sizes != {dimension.dim_value}:
+            dimension.Clear()
     return kind
-
-
-def _parsed(text: str) -> TypeProto:
-    """From ONNX Runtime's spelling, such as `seq(map(int64,tensor(float)))`."""
-    outer, _, inner = text.removesuffix(")").partition("(")
-    if outer == "seq":
-        return helper.make_sequence_type_proto(_parsed(inner))
-    if outer == "optional":
-        return helper.make_optional_type_proto(_parsed(inner))
-    if outer == "map":
-        key, _, value = inner.partition(",")
-        return helper.make_map_type_proto(TensorProto.DataType.Value(key.upper()), _parsed(value))
-    return helper.make_tensor_type_proto(TensorProto.DataType.Value((inner or outer).upper()), None)

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pareflow.errors import PareflowError, did_you_mean
+from pareflow.graph.sessions import session_options
 from pareflow.partition.manifest import MANIFEST, Manifest
-from pareflow.partition.session import Session, Values, options_for
+from pareflow.partition.session import Session, Values
 
 
 class PartitionedModel:
@@ -17,7 +18,7 @@ class PartitionedModel:
         file = Path(manifest, MANIFEST) if Path(manifest).is_dir() else Path(manifest)
         self.manifest = Manifest.read(file)
         self._sessions = [
-            Session(file.parent / part.file, options_for(optimised=True, threads=threads))
+            Session(file.parent / part.file, session_options(threads or 0))
             for part in self.manifest.parts
         ]
         self._last_use = {n: i for i, session in enumerate(self._sessions) for n in session.takes}

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, model_validator
 
 from pareflow.errors import PareflowError
-from pareflow.partition.plan import is_timed, plan_files, read_plan
+from pareflow.partition.plan import SplitPlan, profile_files, read_plan
 from pareflow.sections import Section, existing_file, locate
 
 
@@ -34,10 +34,12 @@ class PlanConfig(Section):
         return {"file": value} if isinstance(value, str) else value
 
     def user_files(self) -> dict[str, Path]:
-        return {file.name: file for file in plan_files(locate(self.file))}
+        profiles = read_plan(path := locate(self.file)).glow
+        files = [path, *(profile_files(Path(profiles)) if profiles else ())]
+        return {file.name: file for file in files if file.is_file()}
 
     def is_timed(self) -> bool:
-        return is_timed(read_plan(locate(self.file)))
+        return read_plan(locate(self.file)).is_timed()
 
 
 class Tolerances(Section):
@@ -48,3 +50,7 @@ class Tolerances(Section):
         description="With the optimiser on, a difference above this share of a tensor's largest "
         "value fails",
     )
+
+
+class SplitConfig(Tolerances):
+    plan: SplitPlan

@@ -1,18 +1,21 @@
 """Parts from their inputs and outputs, as they are written for `onnx.utils.extract_model`."""
 
+from collections.abc import Iterator
+
 from pareflow.errors import PareflowError, some_of
 from pareflow.partition.graph import Graph
-from pareflow.partition.layout import Assignment, Part
-from pareflow.partition.names import Names
-from pareflow.partition.plan import Explicit
+from pareflow.partition.layout import Layout, Part, lay_out
+from pareflow.partition.names import NameResolver
+from pareflow.partition.plan import PartEnds
 
 
-def assign_explicit(graph: Graph, plan: Explicit) -> Assignment:
-    names, owners = Names(graph), dict[int, int]()
-    for number, (inputs, outputs) in enumerate(plan.parts):
+def lay_out_explicit(graph: Graph, plan: list[PartEnds]) -> Layout:
+    owners: dict[int, int] = {}
+    for number, ends in enumerate(plan):
+        inputs, outputs = ends.inputs, ends.outputs
         for name in (*inputs, *outputs):
-            if not names.is_tensor(name):
-                names.refuse(name, "tensor")
+            if not graph.has_tensor(name):
+                NameResolver(graph).refuse(name, "tensor")
         sources = [graph.makers[name] for name in inputs if name in graph.makers]
         if gap := graph.ancestors(sources, stop=owners) - graph.preparing:
             raise PareflowError(
@@ -31,18 +34,16 @@ def assign_explicit(graph: Graph, plan: Explicit) -> Assignment:
         raise PareflowError(
             f"The parts do not meet the model's outputs: no part computes {graph.labels(rest)}."
         )
-    return Assignment(owners, [outputs for _, outputs in plan.parts])
+    parts = lay_out(graph, owners, [ends.outputs for ends in plan])
+    return parts, list(_additions(plan, parts))
 
 
-def additions(plan: Explicit, parts: list[Part]) -> list[str]:
+def _additions(plan: list[PartEnds], parts: list[Part]) -> Iterator[str]:
     """A note for each part that needed more than the plan gave it."""
-    notes = []
-    for number, ((inputs, outputs), part) in enumerate(zip(plan.parts, parts, strict=True), 1):
-        sides = {"inputs": (part.inputs, inputs), "outputs": (part.outputs, outputs)}
-        for side, (needed, given) in sides.items():
-            if added := [name for name in needed if name not in given]:
-                notes.append(f"Added to the {side} of part {number}: {some_of(added, 20)}.")
-    return notes
+    for number, (given, part) in enumerate(zip(plan, parts, strict=True), 1):
+        for side in ("inputs", "outputs"):
+            if added := [name for name in getattr(part, side) if name not in getattr(given, side)]:
+                yield f"Added to the {side} of part {number}: {some_of(added, 20)}."
 
 
 def _between(graph: Graph, inputs: set[str], outputs: list[str]) -> set[int]:

@@ -1,16 +1,21 @@
-"""Weights that live in side files. They are copied piece by piece, and never held in memory."""
+"""Weights that live in side files. They are copied piece by piece, and never held in memory.
+
+onnx-ir's `ExternalTensor` would refuse linked files, which download caches and DVC's are made of.
+"""
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx import AttributeProto, GraphProto, ModelProto, TensorProto
+from google.protobuf.message import Message
+from onnx import ModelProto, TensorProto
 from onnx_ir import DataType
 
 from pareflow.errors import PareflowError
-from pareflow.graph.nodes import all_nodes, subgraphs
+from pareflow.graph.nodes import all_within
 
 _SMALL = 1024  # bytes. Such a tensor may be a shape, which inference must be able to read
 _CHUNK = 2**24
@@ -23,35 +28,35 @@ class _Extent(NamedTuple):
     length: int
 
 
-def external_tensors(model: ModelProto) -> list[TensorProto]:
-    return [t for t in _tensors(model) if t.data_location == TensorProto.EXTERNAL]
+def _external_tensors(message: Message) -> list[TensorProto]:
+    return [t for t in all_within(message, TensorProto) if t.data_location == TensorProto.EXTERNAL]
 
 
 def check_and_load_small(model: ModelProto, file: Path) -> None:
-    for tensor in external_tensors(model):
+    for tensor in _external_tensors(model):
         if (extent := _extent(tensor, file)).length < _SMALL:
             tensor.raw_data = b"".join(_chunks(extent))
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
 
 
-def copy_external_data(part: ModelProto, source: Path, data_file: Path) -> None:
-    """From beside the model `source` into `data_file`, which `part` then points at."""
-    if not (tensors := external_tensors(part)):
-        return
-    with data_file.open("wb") as stream:
+def copy_external_data(part: ModelProto, source: Path, file: Path) -> str | None:
+    """From beside `source` to beside `file`. Returns the name at which `part` then points."""
+    if not (tensors := _external_tensors(part)):
+        return None
+    with file.with_name(name := f"{file.name}.data").open("wb") as stream:
         for tensor in tensors:
             extent, offset = _extent(tensor, source), stream.seek(-stream.tell() % _ALIGNMENT, 1)
             stream.writelines(_chunks(extent))
             tensor.ClearField("external_data")
-            entries = {"location": data_file.name, "offset": offset, "length": extent.length}
-            for key, value in entries.items():
+            for key, value in {"location": name, "offset": offset, "length": extent.length}.items():
                 tensor.external_data.add(key=key, value=str(value))
+    return name
 
 
 def relocate(model: ModelProto, file: Path) -> Path:
     """Points `model` past any links, which ONNX Runtime refuses, from the folder returned."""
-    stored = [(tensor, _extent(tensor, file).file) for tensor in external_tensors(model)]
+    stored = [(tensor, _extent(tensor, file).file) for tensor in _external_tensors(model)]
     folder = Path(
         os.path.commonpath([data.parent for _, data in stored] or [file.absolute().parent])
     )
@@ -61,14 +66,15 @@ def relocate(model: ModelProto, file: Path) -> Path:
     return folder
 
 
-def same_content(*pair: tuple[TensorProto, Path]) -> bool:
-    """Of two tensors, each with the file of its model."""
-    (one, _), (other, _) = pair
-    if not (one.external_data and other.external_data):
-        return bool(one.SerializeToString() == other.SerializeToString())
-    extents = [_extent(*each) for each in pair]
-    same_size = (one.dims, extents[0].length) == (other.dims, extents[1].length)
-    return same_size and all(a == b for a, b in zip(*map(_chunks, extents), strict=True))
+def same_content(copy: Message, file: Path, original: Message, source: Path) -> bool:
+    """Bit for bit, wherever beside `file` and `source` their weights are. It uses up `copy`."""
+    for ours, theirs in zip(_external_tensors(copy), _external_tensors(original), strict=False):
+        chunks = zip_longest(_chunks(_extent(ours, file)), _chunks(_extent(theirs, source)))
+        if any(one != other for one, other in chunks):
+            return False
+        ours.ClearField("external_data")
+        ours.external_data.extend(theirs.external_data)
+    return bool(copy.SerializeToString() == original.SerializeToString())
 
 
 def _extent(tensor: TensorProto, model: Path) -> _Extent:
@@ -97,24 +103,3 @@ def _chunks(extent: _Extent) -> Iterator[bytes]:
         stream.seek(extent.offset)
         for done in range(0, extent.length, _CHUNK):
             yield stream.read(min(_CHUNK, extent.length - done))
-
-
-def _tensors(model: ModelProto) -> Iterator[TensorProto]:
-    yield from _weights(model.graph)
-    defaults = [each for function in model.functions for each in function.attribute_proto]
-    yield from _held(defaults)
-    for node in all_nodes([*model.graph.node, *(n for f in model.functions for n in f.node)]):
-        for graph in subgraphs(node):
-            yield from _weights(graph)
-        yield from _held(node.attribute)
-
-
-def _held(attributes: Iterable[AttributeProto]) -> Iterator[TensorProto]:
-    for each in attributes:
-        yield from (each.t, *each.tensors, each.sparse_tensor.values, each.sparse_tensor.indices)
-
-
-def _weights(graph: GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    for sparse in graph.sparse_initializer:
-        yield from (sparse.values, sparse.indices)

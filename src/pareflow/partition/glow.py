@@ -5,22 +5,19 @@ from pathlib import Path
 
 from pareflow.errors import PareflowError
 from pareflow.partition.graph import Graph
-from pareflow.partition.layout import Assignment
+from pareflow.partition.layout import Layout, lay_out
 from pareflow.partition.plan import profile_files, read_documents
 
 _MAX_BYTES = 8 * 2**20
 
 
-def assign_glow(graph: Graph, folder: Path) -> Assignment:
+def lay_out_glow(graph: Graph, folder: Path) -> Layout:
     """Nodes that Glow fused are in no profile, and so follow their producer."""
     if len(files := profile_files(folder)) < 2:
         raise PareflowError(f"{folder} needs a Glow profile (.yaml) for each of at least 2 parts.")
     # Glow names a node after its output if it has no name, and writes punctuation as `_`.
-    names = {
-        index: graph.nodes[index].name or graph.nodes[index].output[0] for index in graph.steps
-    }
-    known = {re.sub(r"\W", "_", name): index for index, name in names.items()}
-    known |= {name: index for index, name in names.items()}
+    names = {graph.nodes[i].name or graph.nodes[i].output[0]: i for i in graph.steps}
+    known = {re.sub(r"\W", "_", name): index for name, index in names.items()} | names
     owners, notes = dict[int, int](), []
     for number, file in enumerate(files):
         found = (known.get(n, known.get(re.sub(r"__\d+$", "", n))) for n in _listed(file))
@@ -32,7 +29,7 @@ def assign_glow(graph: Graph, folder: Path) -> Assignment:
                     f"{graph.label(index)} is listed in {files[owners[index]].name} and in "
                     f"{file.name}. It goes to the earlier part."
                 )
-    return Assignment(owners, [[] for _ in files], notes)
+    return lay_out(graph, owners, [()] * len(files)), notes
 
 
 def _listed(file: Path) -> list[str]:

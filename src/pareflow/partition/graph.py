@@ -1,15 +1,18 @@
-"""The model to split, as nodes in running order and the tensors between them."""
+"""The model to split, as nodes in running order and the tensors between them.
+
+It stays in protobuf: to onnx-ir and back takes longer than a split, and loses sparse weights.
+"""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Container, Iterable
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from onnx import ModelProto, NodeProto
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.graph.files import read_onnx
-from pareflow.graph.nodes import all_nodes, reads, weight_names
+from pareflow.graph.nodes import all_within, first_output, reads, weights_of
 from pareflow.partition.external import check_and_load_small
 
 RANDOM = (
@@ -26,18 +29,17 @@ class Graph:
         check_and_load_small(self.model, file)
         self.notes = _modernise_batch_norm(self.model)
         graph = self.model.graph
-        self.weights = set(weight_names(graph))
+        self.weights = weights_of(graph)
+        self.functions = {(f.domain, f.name, f.overload): f for f in self.model.functions}
         self.declared_inputs = {value.name: value for value in graph.input}
         self.required_inputs = [name for name in self.declared_inputs if name not in self.weights]
-        self.outputs = [value.name for value in graph.output]
+        self.outputs = {value.name: value for value in graph.output}
 
-        nodes = list(graph.node)
-        read = [list(dict.fromkeys(reads(node))) for node in nodes]
-        order = _running_order(nodes, read, self.weights | self.declared_inputs.keys())
-        self.nodes, self.reads = [nodes[i] for i in order], [read[i] for i in order]
-        self.makers = {name: i for i, n in enumerate(self.nodes) for name in n.output if name}
-        self.parents = [[self.makers[n] for n in names if n in self.makers] for names in self.reads]
+        self._connect(list(graph.node))
+        if any(parent >= i for i, parents in enumerate(self.parents) for parent in parents):
+            self._connect(self._in_running_order())
         self.live = self.ancestors(self.makers[n] for n in self.outputs if n in self.makers)
+        self.constants = {i for i, node in enumerate(self.nodes) if node.op_type == "Constant"}
         # Nodes that only prepare weights go wherever they are first needed.
         self.preparing: set[int] = set()
         for index, names in enumerate(self.reads):
@@ -45,12 +47,15 @@ class Graph:
             if fixed and self.nodes[index].op_type not in RANDOM:
                 self.preparing.add(index)
         if self.live <= self.preparing:  # every input has a default, so all of it looks fixed
-            self.preparing = {i for i in self.preparing if self.nodes[i].op_type == "Constant"}
+            self.preparing = self.constants
         self.steps = sorted(self.live - self.preparing)
+
+    def has_tensor(self, name: str) -> bool:
+        return name in self.makers or name in self.weights or name in self.declared_inputs
 
     def label(self, index: int) -> str:
         node = self.nodes[index]
-        return str(node.name or f"the {node.op_type} that makes {next(filter(None, node.output))}")
+        return str(node.name or f"the {node.op_type} that makes {first_output(node)}")
 
     def labels(self, indices: Iterable[int]) -> str:
         return some_of([self.label(index) for index in sorted(indices)], 5)
@@ -64,29 +69,28 @@ class Graph:
                 waiting += self.parents[index]
         return found
 
+    def _connect(self, nodes: list[NodeProto]) -> None:
+        self.nodes, self.reads = nodes, [list(dict.fromkeys(reads(node))) for node in nodes]
+        self.makers = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+        self.parents = [[self.makers[n] for n in names if n in self.makers] for names in self.reads]
+        if missing := {n for names in self.reads for n in names if not self.has_tensor(n)}:
+            raise PareflowError(f"The model cannot run: nothing makes {some_of(sorted(missing))}.")
 
-def _running_order(nodes: list[NodeProto], read: list[list[str]], given: set[str]) -> list[int]:
-    """The file's own order, as far as that is one in which they can run."""
-    readers, lacking = defaultdict(list), []
-    for index, names in enumerate(read):
-        computed = [name for name in names if name not in given]
-        lacking.append(len(computed))
-        for name in computed:
-            readers[name].append(index)
-    ready, order = [index for index, count in enumerate(lacking) if not count], []
-    while ready:
-        order.append(heapq.heappop(ready))
-        for name in nodes[order[-1]].output:
-            for index in readers.pop(name, ()):
-                lacking[index] -= 1
-                if not lacking[index]:
-                    heapq.heappush(ready, index)
-    if readers:
-        made = {name for node in nodes for name in node.output}
-        missing = [name for name in readers if name not in made]
-        problem = "nothing makes" if missing else "there is a cycle among"
-        raise PareflowError(f"The model cannot run: {problem} {some_of(missing or [*readers])}.")
-    return order
+    def _in_running_order(self) -> list[NodeProto]:
+        """The file's own order, as far as that is one in which they can run."""
+        sorter = TopologicalSorter(dict(enumerate(self.parents)))
+        try:
+            sorter.prepare()
+        except CycleError as error:
+            cycle = self.labels(set(error.args[1]))
+            raise PareflowError(f"The model cannot run: there is a cycle among {cycle}.") from None
+        ready, nodes = list[int](), []
+        while sorter.is_active():
+            for index in sorter.get_ready():
+                heapq.heappush(ready, index)
+            sorter.done(earliest := heapq.heappop(ready))
+            nodes.append(self.nodes[earliest])
+        return nodes
 
 
 def _modernise_batch_norm(model: ModelProto) -> list[str]:
@@ -94,8 +98,10 @@ def _modernise_batch_norm(model: ModelProto) -> list[str]:
 
     ONNX Runtime runs such a node only when it can fold it into a convolution.
     """
+    if any(opset.domain in ("", "ai.onnx") and opset.version > 8 for opset in model.opset_import):
+        return []  # which has no such attribute
     ranks, count = {tensor.name: len(tensor.dims) for tensor in model.graph.initializer}, 0
-    for node in all_nodes(model.graph.node):
+    for node in all_within(model.graph, NodeProto):
         if node.op_type == "Constant":
             ranks[node.output[0]] = len(node.attribute[0].t.dims)
         elif node.op_type == "BatchNormalization" and ranks.get(node.input[1]) == 1:

@@ -3,14 +3,15 @@
 from pathlib import Path
 
 import onnx
-from onnx import ModelProto, NodeProto
+from google.protobuf.message import Message
 
 from pareflow.errors import PareflowError, first_line, some_of
 from pareflow.graph.files import read_onnx
-from pareflow.partition.external import external_tensors, same_content
+from pareflow.graph.nodes import first_output, weights_of
+from pareflow.partition.external import same_content
 from pareflow.partition.graph import Graph
 from pareflow.partition.manifest import PartEntry
-from pareflow.partition.writing import constant_as_weight
+from pareflow.partition.writing import weight_for
 
 _CHECKER_ERRORS = onnx.checker.ValidationError, onnx.shape_inference.InferenceError
 
@@ -41,31 +42,20 @@ def check_validity(graph: Graph, file: Path, *, rank_varies: bool) -> None:
 
 def check_content(graph: Graph, file: Path) -> None:
     """Every weight, node and function must be the source's."""
-    source, part = graph.model, read_onnx(file)
-    originals = {tensor.name: tensor for tensor in source.graph.initializer}
-    originals |= {sparse.values.name: sparse.values for sparse in source.graph.sparse_initializer}
-    for tensor in (*part.graph.initializer, *(s.values for s in part.graph.sparse_initializer)):
-        original = originals.get(tensor.name)
-        if not original and tensor.name in graph.makers:
-            weight = constant_as_weight(graph.nodes[graph.makers[tensor.name]])
-            original = weight if isinstance(weight, onnx.TensorProto) else weight.values
-        if not original or not same_content((tensor, file), (original, graph.file)):
-            raise MismatchError(f"Weight '{tensor.name}' differs in {file.name}.")
-    indices = (graph.makers.get(next(filter(None, node.output), "")) for node in part.graph.node)
-    nodes = [NodeProto() if index is None else graph.nodes[index] for index in indices]
-    keys = {(f.domain, f.name, f.overload) for f in part.functions}
-    functions = [f for f in source.functions if (f.domain, f.name, f.overload) in keys]
-    expected, actual = ModelProto(functions=functions), ModelProto(functions=part.functions)
-    expected.graph.node.extend(nodes)
-    actual.graph.node.extend(part.graph.node)
-    for ours, theirs in zip(external_tensors(actual), external_tensors(expected), strict=False):
-        if same_content((ours, file), (theirs, graph.file)):
-            ours.CopyFrom(theirs)  # only where they are stored differs
-    if actual.SerializeToString() != expected.SerializeToString():
-        pairs = zip(actual.graph.node, expected.graph.node, strict=True)
-        changed = [a.output[0] for a, b in pairs if a.SerializeToString() != b.SerializeToString()]
-        what = f"The node that makes {some_of(changed)}" if changed else "A function"
-        raise MismatchError(f"{what} differs in {file.name}.")
+
+    def require(what: str, copy: Message, original: Message | None) -> None:
+        if original is None or not same_content(copy, file, original, graph.file):
+            raise MismatchError(f"{what} differs in {file.name}.")
+
+    part, nodes = read_onnx(file), {first_output(node): node for node in graph.nodes}
+    for name, weight in weights_of(part.graph).items():
+        known = name in graph.weights or graph.makers.get(name) in graph.constants
+        require(f"Weight '{name}'", weight, weight_for(graph, name) if known else None)
+    for node in part.graph.node:
+        require(f"The node that makes {first_output(node)}", node, nodes.get(first_output(node)))
+    for each in part.functions:
+        original = graph.functions.get((each.domain, each.name, each.overload))
+        require(f"The function {each.name}", each, original)
 
 
 def _checked(file: Path, full: bool) -> str | None:

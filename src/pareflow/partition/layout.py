@@ -7,13 +7,6 @@ from pareflow.errors import PareflowError
 from pareflow.partition.graph import Graph
 
 
-@dataclass(frozen=True)
-class Assignment:
-    owners: Mapping[int, int]  # each node's part; those left out go with their neighbours
-    named: Sequence[Collection[str]]  # by part, tensors to put out even if nothing reads them
-    notes: Sequence[str] = ()
-
-
 @dataclass
 class Part:
     nodes: list[int] = field(default_factory=list)
@@ -23,19 +16,23 @@ class Part:
     weights: dict[str, None] = field(default_factory=dict)  # with other parts' Constant nodes
 
 
-def lay_out(graph: Graph, assignment: Assignment) -> list[Part]:
-    owners = _completed(graph, assignment.owners)
-    parts = [Part() for _ in assignment.named]
-    for number, names in enumerate(assignment.named):
-        parts[number].outputs |= {
-            n: None for n in names if owners.get(graph.makers.get(n, -1)) == number
-        }
+Layout = tuple[list[Part], list[str]]  # and notes on what pareflow decided
+
+
+def lay_out(
+    graph: Graph, owners: Mapping[int, int], named: Sequence[Collection[str]]
+) -> list[Part]:
+    """`owners` has nodes' parts. `named` has each part's outputs, even if nothing reads them."""
+    owners, parts = _completed(graph, owners), [Part() for _ in named]
+    for number, names in enumerate(named):
+        own = [name for name in names if owners.get(graph.makers.get(name, -1)) == number]
+        parts[number].outputs = dict.fromkeys(own)
 
     def fetch(name: str, number: int) -> None:
         maker = graph.makers.get(name)
         if maker is None:
             (parts[number].weights if name in graph.weights else parts[number].inputs)[name] = None
-        elif owners[maker] != number and graph.nodes[maker].op_type == "Constant":
+        elif owners[maker] != number and maker in graph.constants:
             parts[number].weights[name] = None
         elif owners[maker] != number:
             parts[number].inputs[name] = parts[owners[maker]].outputs[name] = None

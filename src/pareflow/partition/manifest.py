@@ -41,6 +41,15 @@ class Verification:
     optimised: Comparison
     notes: list[str]
 
+    @property
+    def summary(self) -> str:
+        off, on = self.unoptimised, self.optimised
+        exactness = "bit for bit" if off.identical else f"largest difference {off.largest:.2g}"
+        return (
+            f"on {self.inputs}. Optimiser off: {exactness}. On: largest difference "
+            f"{on.largest:.2g}, with {on.above_atol} of {on.values} values above {self.atol:g}"
+        )
+
 
 @dataclass(frozen=True)
 class Manifest(Stored, format="manifest", file=MANIFEST):

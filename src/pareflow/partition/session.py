@@ -2,18 +2,22 @@
 
 import ctypes
 import re
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
-from onnx import ModelProto, TensorProto, helper, numpy_helper
-from onnxruntime import GraphOptimizationLevel, OrtValue
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnxruntime import OrtValue
 
 from pareflow.graph.files import read_onnx
-from pareflow.graph.sessions import load_session, run_session
+from pareflow.graph.nodes import all_within, attribute
+from pareflow.graph.sessions import load_session, run_session, session_options
 from pareflow.partition.external import relocate
+from pareflow.partition.graph import RANDOM
 
 Values = dict[str, Any]  # arrays, or lists of them, or of dictionaries; None for an empty optional
 
@@ -21,16 +25,15 @@ _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[48]e\w+|u?int[24])\)")
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
-def options_for(*, optimised: bool, threads: int | None = None) -> onnxruntime.SessionOptions:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # errors reach the user as exceptions
-    options.intra_op_num_threads = threads or 0
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # the next part's turn
-    if not optimised:
-        options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
-        # Only a weight is packed, and a packed matrix is multiplied in another order.
-        options.add_session_config_entry("session.disable_prepacking", "1")
-    return options
+class Observed(NamedTuple):
+    """What ONNX Runtime says of a tensor, and its value for each sample."""
+
+    type: str
+    values: list[Any]
+
+    @property
+    def rank_varies(self) -> bool:
+        return len({value.ndim for value in self.values if isinstance(value, np.ndarray)}) > 1
 
 
 class Session:
@@ -40,6 +43,7 @@ class Session:
         self, file: Path, options: onnxruntime.SessionOptions, model: ModelProto | None = None
     ) -> None:
         self._file = file
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # the next part's turn
         if model:
             options.add_session_config_entry(_DATA_FOLDER, str(relocate(model, file)))
         self.inner = load_session(model or file, options, file.name)
@@ -80,12 +84,42 @@ def _fed(value: Any) -> Any:
     return wrapped
 
 
-def exposing(model: ModelProto, names: list[str]) -> ModelProto:
-    """A copy that also puts out these tensors, less the shapes noted in it, which may be wrong."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
+def observe(
+    model: ModelProto, file: Path, names: Sequence[str], samples: Sequence[Values], optimised: bool
+) -> dict[str, Observed]:
+    """The outputs of a model that was read from `file`, and these other tensors of it."""
+    session = Session(file, session_options(optimised=optimised), instrumented(model, names))
+    runs = [session.run(sample) for sample in samples]
+    return {n: Observed(kind, [run[n] for run in runs]) for n, kind in session.types.items()}
+
+
+def instrumented(model: ModelProto, names: Sequence[str] = ()) -> ModelProto:
+    """A copy that also puts out these tensors, less the shapes noted in it, which may be wrong.
+
+    Each random operator draws the same numbers, in whichever graph it finds itself.
+    """
+    copy = deepcopy(model)
     copy.graph.ClearField("value_info")
     present = {value.name for value in copy.graph.output}
     added = [name for name in dict.fromkeys(names) if name not in present]
     copy.graph.output.extend(map(helper.make_empty_tensor_value_info, added))
+    for node in random_nodes(copy):
+        if attribute(node, "seed", None) is None:
+            seed = zlib.crc32(node.output[0].encode()) % 2**20
+            kind = int if node.op_type == "Dropout" else float
+            node.attribute.append(helper.make_attribute("seed", kind(seed)))
     return copy
+
+
+def random_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    nodes = list(all_within(model, NodeProto))
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    constants |= {
+        node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"
+    }
+    for node in nodes:
+        if node.op_type == "Dropout" and len(node.input) == 3 and (training := node.input[2]):
+            if training not in constants or numpy_helper.to_array(constants[training]):
+                yield node
+        elif node.op_type in RANDOM:
+            yield node

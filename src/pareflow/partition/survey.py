@@ -1,22 +1,21 @@
 """The possible cuts of a model, with what crosses each and the work before it."""
 
-import json
-import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
 
 import numpy as np
+from onnx import ModelProto
 from onnx.inliner import inline_local_functions
 
 from pareflow.graph.difference import bytes_in
 from pareflow.graph.macs import macs_of
-from pareflow.graph.nodes import bytes_of, subgraphs
+from pareflow.graph.nodes import bytes_of, first_output, subgraphs, values_of
+from pareflow.graph.sessions import kernel_times, profiling, session_options
 from pareflow.partition.graph import Graph
 from pareflow.partition.plan import Measure
-from pareflow.partition.session import Session, Values, exposing, options_for
-from pareflow.partition.verify import run_whole
+from pareflow.partition.session import Session, Values, instrumented, observe
+from pareflow.partition.whole import WholeModel
 
 _PROFILED_RUNS = 10
 _MOST_NAMES = 8
@@ -33,18 +32,15 @@ class Place:
 
 
 class CutSurvey:
-    """It runs the model on `sample`, which so decides the free dimensions."""
+    """It runs the model on its first sample, which so decides the free dimensions."""
 
-    def __init__(self, graph: Graph, sample: Values) -> None:
-        self._graph, self._sample = graph, sample
-        names = [name for name, maker in graph.makers.items() if maker in graph.live]
-        (values,), _ = run_whole(graph, names, [sample], optimised=False)
+    def __init__(self, whole: WholeModel) -> None:
+        self._graph, self._sample = graph, sample = whole.graph, whole.samples[0]
+        live = [name for name, maker in graph.makers.items() if maker in graph.live]
+        values = self._values(graph.model, live)
         self._bytes = {name: bytes_in(value) for name, value in values.items()}
-        self._shapes = {t.name: tuple(t.dims) for t in graph.model.graph.initializer}
-        self._shapes |= {t.values.name: tuple(t.dims) for t in graph.model.graph.sparse_initializer}
-        self._shapes |= {
-            n: v.shape for n, v in (sample | values).items() if isinstance(v, np.ndarray)
-        }
+        self._shapes = {name: tuple(weight.dims) for name, weight in graph.weights.items()}
+        self._shapes |= _shapes_of(sample | values)
 
     def places(self) -> list[Place]:
         """One after each step but the last."""
@@ -58,12 +54,10 @@ class CutSurvey:
             spent = {name for name in graph.reads[step] if not unread[name]} & crossing
             made = [name for name in graph.nodes[step].output if unread[name]]
             crossing.symmetric_difference_update([*spent, *made])
-            total += sum(map(self._bytes.__getitem__, made)) - sum(
-                map(self._bytes.__getitem__, spent)
-            )
+            total += sum(self._bytes[n] for n in made) - sum(self._bytes[n] for n in spent)
             for parent in graph.parents[step]:
                 ends.pop(parent, None)
-            ends[step] = made[0] if made else next(filter(None, graph.nodes[step].output))
+            ends[step] = made[0] if made else first_output(graph.nodes[step])
             cut = list(ends.values()) if len(ends) <= _MOST_NAMES else []
             places.append(Place(step, cut, len(crossing), total))
         return places
@@ -77,10 +71,7 @@ class CutSurvey:
         if measure == "latency":
             seconds = _profile(graph, self._sample)
             return [seconds.get(step, 0) for step in graph.steps]
-        uncounted = {tensor.name: bytes_of(tensor) for tensor in graph.model.graph.initializer}
-        uncounted |= {
-            t.values.name: bytes_of(t.values) for t in graph.model.graph.sparse_initializer
-        }
+        uncounted = {name: bytes_of(values_of(weight)) for name, weight in graph.weights.items()}
         seen: set[int] = set()
         sizes: list[float] = []
         for step in graph.steps:
@@ -95,8 +86,7 @@ class CutSurvey:
         graph, inlined = self._graph, inline_local_functions(self._graph.model)
         nodes = inlined.graph.node
         made = [name for node in nodes for name in node.output if name and name not in graph.makers]
-        session = Session(graph.file, options_for(optimised=False), exposing(inlined, made))
-        shapes = self._shapes | {n: np.shape(v) for n, v in session.run(self._sample).items()}
+        shapes = self._shapes | _shapes_of(self._values(inlined, made))
         macs, step = Counter[int](), -1
         for node in reversed(nodes):  # a call's last node gives one of the call's own outputs
             step = next((graph.makers[name] for name in node.output if name in graph.makers), step)
@@ -104,28 +94,31 @@ class CutSurvey:
                 macs[step] += macs_of(node, shapes)
         return macs
 
+    def _values(self, model: ModelProto, names: list[str]) -> Values:
+        observed = observe(model, self._graph.file, names, [self._sample], optimised=False)
+        return {name: tensor.values[0] for name, tensor in observed.items()}
+
+
+def _shapes_of(values: Values) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
+
 
 def _profile(graph: Graph, sample: Values) -> dict[int, float]:
     """Each node's median time with the optimiser off, as it would blur the nodes together."""
-    model = exposing(graph.model, [])
+    model, indices = instrumented(graph.model), {f"step:{i}": i for i in range(len(graph.nodes))}
     for node in model.graph.node:
-        node.name = f"step:{graph.makers[next(filter(None, node.output))]}"
-    options = options_for(optimised=False)
-    with tempfile.TemporaryDirectory() as folder:
-        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+        node.name = f"step:{graph.makers[first_output(node)]}"
+    with profiling(options := session_options(optimised=False)):
         session = Session(graph.file, options, model)
         for _ in range(_PROFILED_RUNS):
             session.run(sample)
-        events = json.loads(Path(session.inner.end_profiling()).read_bytes())
+        calls = kernel_times(session.inner)
     times, unnamed = defaultdict(list), 0
-    for event in events:
-        if (name := event["name"].removesuffix("_kernel_time")) == event["name"]:
+    for name, _, microseconds in calls:
+        if (index := indices.get(name)) is None:
+            unnamed += microseconds  # of an inlined function, or of a subgraph
             continue
-        if not (name.startswith("step:") and name[5:].isdecimal()):
-            unnamed += event["dur"]  # of an inlined function, or of a subgraph
-            continue
-        index = int(name[5:])
         included = any(subgraphs(graph.nodes[index]))
-        times[index].append(event["dur"] + (0 if included else unnamed))
+        times[index].append(microseconds + (0 if included else unnamed))
         unnamed = 0
     return {index: median(microseconds) / 1e6 for index, microseconds in times.items()}

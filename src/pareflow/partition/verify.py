@@ -1,71 +1,67 @@
 """Proving that a chain of parts computes what the whole model does."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx
+from onnx import ModelProto
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.graph.difference import Difference, difference
 from pareflow.graph.files import read_onnx
 from pareflow.graph.nodes import is_quantized
-from pareflow.partition.boundaries import rank_varies
-from pareflow.partition.causes import broken_fusion, random_nodes, seed
+from pareflow.graph.sessions import saving_optimised, session_options
 from pareflow.partition.config import Tolerances
 from pareflow.partition.graph import Graph
 from pareflow.partition.integrity import MismatchError, check_content, check_validity, check_wiring
-from pareflow.partition.manifest import Comparison, Manifest, PartEntry, Status, Verification
-from pareflow.partition.session import Session, Values, exposing, options_for
+from pareflow.partition.manifest import Comparison, PartEntry, Status, Verification
+from pareflow.partition.session import (
+    Observed,
+    Session,
+    Values,
+    instrumented,
+    observe,
+    random_nodes,
+)
+from pareflow.partition.whole import WholeModel
 
 _REDUCED_RTOL = 0.1  # for float16 and int8, where a cut can move a value by a whole step
 
-
-def run_whole(
-    graph: Graph, names: list[str], samples: Sequence[Values], *, optimised: bool
-) -> tuple[list[Values], dict[str, str]]:
-    """Its outputs and these tensors for each sample, and their types."""
-    model = seed(exposing(graph.model, names))
-    session = Session(graph.file, options_for(optimised=optimised), model)
-    return [session.run(sample) for sample in samples], session.types
+_Tensors = Mapping[str, Observed]
+_Gaps = list[tuple[str, Difference]]  # of each tensor in each sample
 
 
+@dataclass(frozen=True)
 class Verifier:
     """It reads the parts back from their files."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        folder: Path,
-        manifest: Manifest,
-        samples: Sequence[Values],
-        tolerances: Tolerances,
-    ) -> None:
-        self._graph, self._folder, self._parts = graph, folder, manifest.parts
-        self._samples, self._tolerances = samples, tolerances
-        self._names = [name for part in manifest.parts for name in part.outputs]
+    whole: WholeModel
+    folder: Path
+    parts: list[PartEntry]
+    tolerances: Tolerances
 
-    def verify(self, inputs: str) -> Verification:
-        """Raises MismatchError. `inputs` says where the samples came from."""
-        graph, files = self._graph, [self._folder / part.file for part in self._parts]
-        check_wiring(graph, self._parts)
-        expected, types = run_whole(graph, self._names, self._samples, optimised=False)
-        varies = any(rank_varies([run[name] for run in expected]) for name in self._names)
+    def verify(self, expected: _Tensors) -> Verification:
+        """`expected` has the parts' outputs, from the whole unoptimised. Raises MismatchError."""
+        graph, files = self.whole.graph, [self.folder / part.file for part in self.parts]
+        check_wiring(graph, self.parts)
         for file in files:
-            check_validity(graph, file, rank_varies=varies)
-        crossing = dict.fromkeys(name for part in self._parts for name in part.inputs)
-        halves = [name for name in crossing if "(float16)" in types.get(name, "")]
+            check_validity(graph, file, rank_varies=any(t.rank_varies for t in expected.values()))
+        crossing = dict.fromkeys(n for part in self.parts for n in part.inputs if n in expected)
+        halves = [name for name in crossing if "(float16)" in expected[name].type]
         exact = self._compare(expected, optimised=False, rtol=_REDUCED_RTOL if halves else None)
         notes = _about_nan(exact)
         for file in files:
             check_content(graph, file)
 
         quantized = is_quantized(graph.model.graph)
-        close = self._compare_optimised(reduced=bool(halves) or quantized)
-        off, on = _summed(exact), _summed(close)
+        # Putting out a boundary breaks the whole's fusions too, so outputs come from a plain run.
+        fused = self.whole.observe([*expected], optimised=True) | self.whole.observe(optimised=True)
+        rtol = max(self.tolerances.rtol, _REDUCED_RTOL if halves or quantized else 0)
+        off, on = _summed(exact), _summed(self._compare(fused, optimised=True, rtol=rtol))
         if off.identical and on.largest:
-            parts = ((file, read_onnx(file)) for file in files)
-            notes.append(broken_fusion((graph.file, exposing(graph.model, [])), parts))
+            notes.append(_broken_fusion(graph, files))
             if quantized:
                 notes.append("Reduced precision: in int8, that can move a value by a whole step.")
         if halves:
@@ -79,69 +75,46 @@ class Verifier:
                 "same seeds for this comparison; in use, their outputs differ."
             )
         status: Status = "random" if random else "exact" if off.identical else "inexact"
-        return Verification(status, inputs, self._tolerances.atol, off, on, notes)
+        return Verification(status, self.whole.origin, self.tolerances.atol, off, on, notes)
 
-    def _compare_optimised(self, *, reduced: bool) -> list[tuple[str, Difference]]:
-        # Putting out a boundary breaks the whole's fusions too, so outputs come from a plain run.
-        exposed, _ = run_whole(self._graph, self._names, self._samples, optimised=True)
-        plain, _ = run_whole(self._graph, [], self._samples, optimised=True)
-        expected = [
-            boundaries | outputs for boundaries, outputs in zip(exposed, plain, strict=True)
-        ]
-        rtol = max(self._tolerances.rtol, _REDUCED_RTOL if reduced else 0)
-        return self._compare(expected, optimised=True, rtol=rtol)
-
-    def _compare(
-        self, expected: Sequence[Values], optimised: bool, rtol: float | None
-    ) -> list[tuple[str, Difference]]:
+    def _compare(self, expected: _Tensors, optimised: bool, rtol: float | None) -> _Gaps:
         """Runs the chain, one part in memory at a time. With no `rtol`, every bit must match."""
-        values, gaps = [dict(sample) for sample in self._samples], []
-        for part in self._parts:
-            results = self._run(part, part.outputs, values, optimised)
-            for name, gap in self._gaps(part.outputs, expected, results):
-                if _fails(gap, rtol):
-                    name, gap = (rtol is None and self._first_inside(part, values)) or (name, gap)
+        known, gaps = [dict(sample) for sample in self.whole.samples], []
+        for part in self.parts:
+            actual = self._run(part, [], known, optimised)
+            for name, gap in self._gaps(part.outputs, expected, actual):
+                if not gap.identical if rtol is None else gap.relative > rtol:
+                    name, gap = (rtol is None and self._first_inside(part, known)) or (name, gap)
                     raise MismatchError(_mismatch(name, gap, part.file, optimised))
                 gaps.append((name, gap))
-            for known, result in zip(values, results, strict=True):
-                known |= {name: result[name] for name in part.outputs}
+            for number, values in enumerate(known):
+                values |= {name: actual[name].values[number] for name in part.outputs}
         return gaps
 
-    def _first_inside(self, part: PartEntry, values: list[Values]) -> tuple[str, Difference] | None:
-        nodes = self._read(part).graph.node
-        names = [name for node in nodes for name in node.output if name in self._graph.makers]
-        expected, _ = run_whole(self._graph, names, self._samples, optimised=False)
-        gaps = self._gaps(names, expected, self._run(part, names, values, optimised=False))
+    def _first_inside(self, part: PartEntry, known: list[Values]) -> tuple[str, Difference] | None:
+        nodes = read_onnx(self.folder / part.file).graph.node
+        names = [name for node in nodes for name in node.output if name in self.whole.graph.makers]
+        gaps = self._gaps(names, self.whole.observe(names), self._run(part, names, known, False))
         return next(((name, gap) for name, gap in gaps if not gap.identical), None)
 
     def _run(
-        self, part: PartEntry, names: list[str], values: list[Values], optimised: bool
-    ) -> list[Values]:
-        model = self._read(part)
+        self, part: PartEntry, names: list[str], known: list[Values], optimised: bool
+    ) -> _Tensors:
+        model = read_onnx(file := self.folder / part.file)
         if missing := set(part.outputs) - {output.name for output in model.graph.output}:
             raise MismatchError(f"{part.file} does not put out {some_of(sorted(missing))}.")
-        options = options_for(optimised=optimised)
+        samples = [{n: values[n] for n in part.inputs if n in values} for values in known]
         try:
-            session = Session(self._folder / part.file, options, seed(exposing(model, names)))
-            return [
-                session.run({n: known[n] for n in part.inputs if n in known}) for known in values
-            ]
+            return observe(model, file, names, samples, optimised)
         except PareflowError as error:
             raise MismatchError(str(error)) from error
 
-    def _gaps(
-        self, names: list[str], expected: Sequence[Values], actual: Sequence[Values]
-    ) -> Iterator[tuple[str, Difference]]:
-        for name in names:
-            for whole, chain in zip(expected, actual, strict=True):
-                yield name, difference(whole[name], chain[name], self._tolerances.atol)
-
-    def _read(self, part: PartEntry) -> onnx.ModelProto:
-        return read_onnx(self._folder / part.file)
-
-
-def _fails(gap: Difference, rtol: float | None) -> bool:
-    return not gap.identical if rtol is None else gap.relative > rtol
+    def _gaps(self, names: list[str], expected: _Tensors, actual: _Tensors) -> _Gaps:
+        return [
+            (name, difference(whole, chain, self.tolerances.atol))
+            for name in names
+            for whole, chain in zip(expected[name].values, actual[name].values, strict=True)
+        ]
 
 
 def _mismatch(name: str, gap: Difference, file: str, optimised: bool) -> str:
@@ -160,7 +133,7 @@ def _mismatch(name: str, gap: Difference, file: str, optimised: bool) -> str:
     )
 
 
-def _about_nan(gaps: list[tuple[str, Difference]]) -> list[str]:
+def _about_nan(gaps: _Gaps) -> list[str]:
     with_nan = list(dict.fromkeys(name for name, gap in gaps if gap.nans))
     informative = {name for name, gap in gaps if gap.nans < gap.values}
     if blank := [name for name in with_nan if name not in informative]:
@@ -172,7 +145,7 @@ def _about_nan(gaps: list[tuple[str, Difference]]) -> list[str]:
     return [note] if with_nan else []
 
 
-def _summed(gaps: list[tuple[str, Difference]]) -> Comparison:
+def _summed(gaps: _Gaps) -> Comparison:
     name, worst = max(gaps, key=lambda entry: entry[1].largest)
     return Comparison(
         identical=all(gap.identical for _, gap in gaps),
@@ -181,3 +154,25 @@ def _summed(gaps: list[tuple[str, Difference]]) -> Comparison:
         above_atol=sum(gap.above_atol for _, gap in gaps),
         values=sum(gap.values for _, gap in gaps),
     )
+
+
+def _broken_fusion(whole: Graph, parts: list[Path]) -> str:
+    """Explains a difference that appears only with the optimiser on, from what each side runs."""
+    fused = _operators(whole.model, whole.file)
+    apart = sum((_operators(read_onnx(file), file) for file in parts), Counter[str]())
+    if fused == apart:
+        return "With the optimiser on, the same operators run, with other kernels or layouts."
+    sides = {"the parts run": apart - fused, "the whole runs": fused - apart}
+    listed = [f"only {side} {some_of(sorted(extra), 5)}" for side, extra in sides.items() if extra]
+    return (
+        "With the optimiser on, a cut breaks a fusion, which changes the rounding: "
+        f"{'; '.join(listed)}."
+    )
+
+
+def _operators(model: ModelProto, file: Path) -> Counter[str]:
+    with saving_optimised(options := session_options()) as optimised:
+        key = "session.optimized_model_external_initializers_file_name"
+        options.add_session_config_entry(key, "weights")  # there may be over 2 GB
+        Session(file, options, instrumented(model))
+        return Counter(node.op_type for node in read_onnx(optimised).graph.node)

@@ -1,6 +1,6 @@
-"""Writing one part as an ONNX model of its own."""
+"""Writing each part as an ONNX model of its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 
@@ -10,17 +10,20 @@ from onnx import (
     GraphProto,
     ModelProto,
     NodeProto,
-    SparseTensorProto,
     TensorProto,
     ValueInfoProto,
     helper,
     numpy_helper,
 )
 
-from pareflow.graph.nodes import all_nodes
+from pareflow.graph.difference import bytes_in
+from pareflow.graph.nodes import Weight, all_within, values_of
+from pareflow.partition.boundaries import as_input, boundary_types
 from pareflow.partition.external import copy_external_data
 from pareflow.partition.graph import Graph
 from pareflow.partition.layout import Part
+from pareflow.partition.manifest import Manifest, PartEntry
+from pareflow.partition.session import Observed
 
 _KEPT = (
     *("ir_version", "opset_import", "producer_name", "producer_version", "domain"),
@@ -29,75 +32,84 @@ _KEPT = (
 _CONSTANT_TYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 
-def data_file_of(part: str) -> str:
-    return f"{part}.data"
+def write_parts(
+    graph: Graph,
+    parts: Sequence[Part],
+    folder: Path,
+    observed: Mapping[str, Observed],
+    fed: Collection[str] = (),
+) -> Manifest:
+    """Returns their manifest, which is yet to be verified and saved."""
+    crossing = [name for part in parts for name in part.inputs if name in graph.makers]
+    inner = [n for part in parts for n in part.outputs if n not in graph.outputs]
+    boundaries, notes = boundary_types(graph, crossing + inner, observed)
+    # Some exporters list every weight as an input. Otherwise, such a weight is a default.
+    defaults = graph.weights.keys() & graph.declared_inputs.keys()
+    if graph.model.ir_version < 4 or len(defaults) == len(graph.weights) > 1:
+        defaults.intersection_update(fed)
+    entries = []
+    for number, part in enumerate(parts, 1):
+        file, model = folder / f"part_{number}.onnx", _extracted(graph, part, boundaries)
+        model.graph.name = f"{graph.model.graph.name} {file.stem}"
+        data_file = copy_external_data(model, graph.file, file)
+        size = file.write_bytes(model.SerializeToString())
+        size += (folder / data_file).stat().st_size if data_file else 0
+        inputs = [*part.inputs, *(name for name in part.weights if name in defaults)]
+        entries.append(
+            PartEntry(file.name, inputs, [*part.outputs], len(part.nodes), size, data_file)
+        )
+    return Manifest(
+        source=graph.file.name,
+        inputs=[n for n in graph.declared_inputs if n in defaults or n not in graph.weights],
+        outputs=[*graph.outputs],
+        parts=entries,
+        boundary_bytes={n: bytes_in(observed[n].values[0]) for n in crossing if n in observed},
+        notes=notes,
+    )
 
 
-def constant_as_weight(node: NodeProto) -> TensorProto | SparseTensorProto:
-    kind, value = node.attribute[0].name, helper.get_attribute_value(node.attribute[0])
-    if not isinstance(value, TensorProto | SparseTensorProto):
-        dtype = _CONSTANT_TYPES[kind.removeprefix("value_").removesuffix("s")]
-        return numpy_helper.from_array(np.array(value, dtype), node.output[0])
-    weight = deepcopy(value)
-    (weight if isinstance(weight, TensorProto) else weight.values).name = node.output[0]
+def weight_for(graph: Graph, name: str) -> Weight:
+    """One of the model's own, or the value of a Constant node that an earlier part has."""
+    if name in graph.weights:
+        return graph.weights[name]
+    (held,) = graph.nodes[graph.makers[name]].attribute
+    if not isinstance(value := helper.get_attribute_value(held), Weight):
+        dtype = _CONSTANT_TYPES[held.name.removeprefix("value_").removesuffix("s")]
+        return numpy_helper.from_array(np.array(value, dtype), name)
+    values_of(weight := deepcopy(value)).name = name
     return weight
 
 
-class PartWriter:
-    def __init__(self, graph: Graph, boundaries: Mapping[str, ValueInfoProto]) -> None:
-        self._graph, source = graph, graph.model.graph
-        self._dense = {tensor.name: tensor for tensor in source.initializer}
-        self._sparse = {tensor.values.name: tensor for tensor in source.sparse_initializer}
-        self._inputs = {**boundaries, **graph.declared_inputs}
-        self._outputs = {**boundaries, **{value.name: value for value in source.output}}
-        self._functions = {(f.domain, f.name, f.overload): f for f in graph.model.functions}
+def _extracted(whole: Graph, part: Part, boundaries: Mapping[str, ValueInfoProto]) -> ModelProto:
+    source, inputs = whole.model.graph, whole.declared_inputs
+    model = ModelProto(**{f.name: v for f, v in whole.model.ListFields() if f.name in _KEPT})
+    graph = model.graph
+    graph.doc_string = source.doc_string
+    graph.metadata_props.extend(source.metadata_props)
+    graph.node.extend(whole.nodes[index] for index in part.nodes)
+    graph.input.extend(inputs.get(n) or boundaries[n] for n in part.inputs)
+    graph.output.extend(whole.outputs.get(n) or boundaries[n] for n in part.outputs)
+    for name in part.weights:
+        dense = isinstance(weight := weight_for(whole, name), TensorProto)
+        (graph.initializer if dense else graph.sparse_initializer).add().CopyFrom(weight)
+        if (
+            name in inputs or model.ir_version < 4
+        ):  # so that it can be overridden, or as IR 3 demands
+            graph.input.append(inputs.get(name) or as_input(weight))
+    if annotations := source.quantization_annotation:
+        present = {*part.inputs, *part.weights, *(n for node in graph.node for n in node.output)}
+        graph.quantization_annotation.extend(a for a in annotations if a.tensor_name in present)
+    model.functions.extend(_called(whole, graph))
+    return model
 
-    def write(self, part: Part, file: Path) -> None:
-        source = self._graph.model
-        model = ModelProto(**{f.name: value for f, value in source.ListFields() if f.name in _KEPT})
-        graph = model.graph
-        graph.name, graph.doc_string = f"{source.graph.name} {file.stem}", source.graph.doc_string
-        graph.metadata_props.extend(source.graph.metadata_props)
-        graph.node.extend(self._graph.nodes[index] for index in part.nodes)
-        graph.input.extend(self._inputs[name] for name in part.inputs)
-        graph.output.extend(self._outputs[name] for name in part.outputs)
-        for name in part.weights:
-            self._add_weight(graph, name)
-        if annotations := source.graph.quantization_annotation:
-            present = {
-                *part.inputs,
-                *part.weights,
-                *(n for node in graph.node for n in node.output),
-            }
-            graph.quantization_annotation.extend(a for a in annotations if a.tensor_name in present)
-        model.functions.extend(self._called(graph.node))
-        copy_external_data(model, self._graph.file, file.with_name(data_file_of(file.name)))
-        file.write_bytes(model.SerializeToString())
 
-    def _add_weight(self, graph: GraphProto, name: str) -> None:
-        if name in self._graph.declared_inputs:  # as IR 3 demands, or so that it can be overridden
-            graph.input.append(self._inputs[name])
-        if name in self._dense:
-            graph.initializer.add().CopyFrom(self._dense[name])
-        elif name in self._sparse:
-            graph.sparse_initializer.append(self._sparse[name])
-        else:  # an earlier part has this Constant node
-            weight = constant_as_weight(self._graph.nodes[self._graph.makers[name]])
-            if isinstance(weight, SparseTensorProto):
-                graph.sparse_initializer.append(weight)
-                return
-            graph.initializer.append(weight)
-            if self._graph.model.ir_version < 4:
-                graph.input.append(
-                    helper.make_tensor_value_info(name, weight.data_type, weight.dims)
-                )
-
-    def _called(self, nodes: Iterable[NodeProto]) -> list[FunctionProto]:
-        called, waiting = set(), list(nodes) if self._functions else []
-        while waiting:
-            for node in all_nodes([waiting.pop()]):
-                key = node.domain, node.op_type, node.overload
-                if key in self._functions and key not in called:
-                    called.add(key)
-                    waiting += self._functions[key].node
-        return [function for key, function in self._functions.items() if key in called]
+def _called(whole: Graph, graph: GraphProto) -> list[FunctionProto]:
+    """The functions that `graph` calls, and those that they call."""
+    called, waiting = set(), [graph] if whole.functions else []
+    while waiting:
+        for node in all_within(waiting.pop(), NodeProto):
+            key = node.domain, node.op_type, node.overload
+            if key in whole.functions and key not in called:
+                called.add(key)
+                waiting.append(whole.functions[key])
+    return [function for key, function in whole.functions.items() if key in called]

@@ -5,16 +5,16 @@ from itertools import accumulate
 
 from tabulate import tabulate
 
-from pareflow.partition.graph import Graph
-from pareflow.partition.names import modules_of
+from pareflow.partition.names import NameResolver
 from pareflow.partition.survey import CutSurvey
+from pareflow.partition.whole import WholeModel
 
 
-def cut_table(graph: Graph, survey: CutSurvey) -> str:
+def cut_table(whole: WholeModel) -> str:
+    graph, survey = whole.graph, CutSurvey(whole)
     macs, sizes = (list(accumulate(survey.costs(measure))) for measure in ("macs", "size"))
     # A module's path names the cut after its last node. The outermost is the shortest.
-    last = {path: step for step in graph.steps for path in modules_of(graph, step)}
-    modules = {step: path for path, step in reversed(last.items())}
+    modules = {steps[-1]: path for path, steps in reversed(NameResolver(graph).modules.items())}
     rows = [
         [
             json.dumps(place.cut, ensure_ascii=False),

@@ -15,7 +15,6 @@ from onnx.parser import parse_model
 from pareflow.arrays import Arrays
 from pareflow.backends.backend import Backend
 from pareflow.backends.runner import Runner
-from pareflow.denormals import denormals_flushed
 from pareflow.devices import choose_device, ran_on
 from pareflow.errors import PareflowError
 from pareflow.graph.sessions import CPU, load_session, run_session, session_options
@@ -72,8 +71,7 @@ class OnnxRuntimeRunner(Runner):
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
         feeds = dict(zip(self.input_names, inputs, strict=True))
-        with denormals_flushed():
-            return run_session(self._session, feeds, self._file)
+        return run_session(self._session, feeds, self._file)
 
     def prepare(self, inputs: Arrays) -> Callable[[], object]:
         self.run(inputs)  # for its error message

@@ -1,9 +1,8 @@
-"""Inputs to run a model on: the user's, or made up."""
+"""The whole model on sample inputs, the user's or made up, which the parts have to equal."""
 
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,32 +10,39 @@ import numpy as np
 from onnx import TypeProto, helper
 
 from pareflow.errors import PareflowError, did_you_mean, first_line, some_of
+from pareflow.graph.sessions import session_options
+from pareflow.images.dataset import Dataset
 from pareflow.partition.graph import Graph
-from pareflow.partition.session import Session, Values, exposing, options_for
+from pareflow.partition.session import Observed, Session, Values, instrumented, observe
+
+Data = Dataset | Path | None  # photographs, an .npz file of inputs, or nothing
 
 PHOTOGRAPHS = 4
 _FREE_SIZES = 8, 64, 224, 4, 3, 1  # to try in turn, for the free dimensions after the first
 
 
-class Samples:
-    """Without `given` values, they are made up when first needed: a bad plan fails before that."""
+class WholeModel:
+    """With no `data`, samples are made up when first needed: a bad plan fails before that."""
 
-    def __init__(
-        self, graph: Graph, given: list[Values] | None = None, origin: str = "seeded random data"
-    ) -> None:
-        self._graph, self._given, self.origin = graph, given, origin
+    def __init__(self, file: Path, data: Data = None) -> None:
+        self.graph, self.origin = Graph(file), "seeded random data"
+        if isinstance(data, Path):
+            self.samples, self.origin = [_read_sample(data, self.graph)], data.name
+        elif data is not None:
+            batches = data.at_most(PHOTOGRAPHS).batches(1)
+            self.samples = [{self.graph.required_inputs[0]: batch} for batch in batches]
+            self.origin = f"{len(self.samples)} photograph(s)"
 
     @cached_property
-    def values(self) -> list[Values]:
-        return self._given or _made_up_samples(self._graph)
+    def samples(self) -> list[Values]:
+        return _made_up_samples(self.graph)
+
+    def observe(self, names: Sequence[str] = (), *, optimised: bool = False) -> dict[str, Observed]:
+        """Its outputs, and these other tensors."""
+        return observe(self.graph.model, self.graph.file, names, self.samples, optimised)
 
 
-def from_photographs(batches: Iterable[Any], graph: Graph) -> Samples:
-    given = [{graph.required_inputs[0]: batch} for batch in islice(batches, PHOTOGRAPHS)]
-    return Samples(graph, given, f"{len(given)} photograph(s)")
-
-
-def read_samples(file: Path, graph: Graph) -> Samples:
+def _read_sample(file: Path, graph: Graph) -> Values:
     try:
         archive = np.load(file, allow_pickle=False)
         if not isinstance(archive, np.lib.npyio.NpzFile):
@@ -54,17 +60,15 @@ def read_samples(file: Path, graph: Graph) -> Samples:
                 f"{file} has '{name}', and the model takes {some_of(graph.required_inputs)}.{hint}"
             )
         sample[name] = _converted(values, graph.declared_inputs[name].type, f"'{name}' in {file}")
-    declared = {name: graph.declared_inputs[name].type for name in graph.required_inputs}
-    if missing := [
-        n for n, kind in declared.items() if n not in sample and not kind.HasField("optional_type")
-    ]:
+    absent = [graph.declared_inputs[name] for name in graph.required_inputs if name not in sample]
+    if missing := [value.name for value in absent if not value.type.HasField("optional_type")]:
         raise PareflowError(f"{file} lacks the input {some_of(missing)}.")
-    return Samples(graph, [sample], file.name)
+    return sample
 
 
 def _made_up_samples(graph: Graph) -> list[Values]:
     """Seeded. A second one is all positive and false, for logarithms and for the other branches."""
-    session = Session(graph.file, options_for(optimised=False), exposing(graph.model, []))
+    session = Session(graph.file, session_options(optimised=False), instrumented(graph.model))
     failures = []
 
     def tried(second: bool, sizes: tuple[int, int]) -> list[Values]:
@@ -113,15 +117,13 @@ def _made_up(
         shape = list(sizes)
     dtype = helper.tensor_dtype_to_np_dtype(declared.tensor_type.elem_type)
     if dtype.kind == "O":
-        return np.asarray(random.integers(10, size=shape)).astype(str).astype(object)
-    if dtype.kind == "b":
-        return np.asarray(
-            random.integers(2, size=shape) if np.prod(shape) > 1 else np.full(shape, not second),
-            bool,
+        values: Any = np.asarray(random.integers(10, size=shape), str)
+    elif dtype.kind == "b":
+        values = (
+            random.integers(2, size=shape) if np.prod(shape) > 1 else np.full(shape, not second)
         )
-    if dtype.kind in "iu":  # often indices, masks or lengths, unless they are bytes
-        high = 128 if dtype.itemsize == 1 else 2
-        return np.asarray(random.integers(second, high, size=shape), dtype)
-    return np.asarray(
-        random.uniform(0.1, 1, shape) if second else random.normal(size=shape)
-    ).astype(dtype)
+    elif dtype.kind in "iu":  # often indices, masks or lengths, unless they are bytes
+        values = random.integers(second, 128 if dtype.itemsize == 1 else 2, size=shape)
+    else:
+        values = random.uniform(0.1, 1, shape) if second else random.normal(size=shape)
+    return np.asarray(values).astype(dtype)
