@@ -102,7 +102,7 @@ def test_every_option_that_is_allowed_gives_a_sound_model_of_its_own(folder, tmp
     choices = [{"algo": algo} for algo in ALGORITHMS if algo != "KL"]  # KL takes 3 s a tensor
     choices += [{"algo": "hist", "hist_percent": 0.999}, {"is_full_quantize": True}]
     with PaddleProcess(1, quantizes=True) as process:
-        model = PaddleModel.open(process, 1, PaddleFiles.of(folder / "out/model.float.pdmodel"))
+        model = PaddleModel.open(process, PaddleFiles.of(folder / "out/model.float.pdmodel"))
         for choice in [*choices, {"onnx_format": False}]:
             record = model.quantize(images, PaddleConfig(batch_nums=1, **choice), tmp_path)
             results[str(choice)] = record.loss, (tmp_path / "model.pdiparams").stat().st_size

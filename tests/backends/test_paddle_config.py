@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pareflow.backends.paddle.config import PaddleConfig
-from pareflow.backends.paddle.dl_benchmark import read_configs
+from pareflow.backends.paddle.dl_benchmark import read_jobs
 from pareflow.cli.paddle_inputs import quantize_configs
 from pareflow.errors import PareflowError
 from pareflow.images.preprocessing import Preprocessing
@@ -31,13 +31,12 @@ ENTRY = """<Config>
 
 @pytest.fixture
 def read(tmp_path):
-    def edited(encoding="utf-8", prolog="", **tags):
-        text = ENTRY
+    def edited(encoding="utf-8", prolog="", text=ENTRY, **tags):
         for tag, value in tags.items():
             text = re.sub(f"(?<=<{tag}>).*?(?=</{tag}>)", value.replace("\\", r"\\"), text)
         whole = f"{prolog}<QuantizationConfigs>{text}</QuantizationConfigs>"
         (tmp_path / "c.xml").write_text(whole, encoding, newline="\r\n")
-        return read_configs(tmp_path / "c.xml", PaddleConfig())[0]
+        return read_jobs(tmp_path / "c.xml", PaddleConfig())[0]
 
     return edited
 
@@ -91,12 +90,12 @@ def test_empty_tags_mean_the_defaults(read):
         ({"Mean": "127,5 51,0 25,5"}, "must be 1 or 3 number"),
         ({"Std": "[1e999]"}, "must be 1 or 3 number"),
         ({"Std": "[0.229, 0.224, 0.225]"}, "0–255 scale"),
-        ({"BatchSize": "2.5"}, "must be whole"),
+        ({"BatchSize": "2.5"}, "BatchSize: 2.5 is not a whole number"),
         ({"ResizeResolution": "100"}, "does not fit"),
         ({"InputShape": "[5, 224, 224]"}, "is not of the form"),
         ({"Algorithm": "hsit"}, "Did you mean 'hist'"),
         ({"SaveDir": ""}, "<SaveDir> is empty"),
-        ({"Mean": "1</Mean><Maen>1</Maen><Mean>"}, "Did you mean 'Mean'"),
+        ({"text": ENTRY.replace("Mean>", "Maen>")}, "Did you mean 'Mean'"),
         ({"Mean": "1</Mean><Mean>2"}, "must be given once"),
         ({"Path": "a & b"}, "not valid XML"),
         ({"prolog": '<!DOCTYPE x [<!ENTITY a "b">]>'}, "no DOCTYPE"),

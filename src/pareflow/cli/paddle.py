@@ -24,6 +24,7 @@ def paddle(
     preprocessing: Overrides = None,
 ) -> None:
     """Quantize with PaddleSlim. Writes model.pdmodel, model.pdiparams and paddle.json."""
+    from pareflow.backends.paddle.dl_benchmark import PaddleJob
     from pareflow.backends.paddle.record import PaddleFiles
     from pareflow.cli.paddle_inputs import quantize_configs, quantize_onnx, quantize_paddle
 
@@ -40,4 +41,4 @@ def paddle(
         elif kind == ".onnx":
             quantize_onnx(output, model, images, preprocessing, config)
         else:
-            quantize_paddle(output, PaddleFiles.at(model), images, changes, config)
+            quantize_paddle(PaddleJob(PaddleFiles.at(model), images, changes, output, config))

@@ -1,12 +1,10 @@
 """What `pareflow paddle` takes: an ONNX file, a Paddle model, or an XML config of those."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from pareflow.backends.paddle.config import PaddleConfig
-from pareflow.backends.paddle.dl_benchmark import read_configs
+from pareflow.backends.paddle.dl_benchmark import PaddleJob, read_jobs
 from pareflow.backends.paddle.process import PaddleProcess
 from pareflow.backends.paddle.quantizer import MOST_SET_ASIDE, PaddleModel, build_paddle
 from pareflow.backends.paddle.record import FLOAT, INT8, PaddleFiles, PaddleRecord
@@ -37,25 +35,18 @@ def quantize_onnx(
             raise PareflowError(int8.reason)
 
 
-def quantize_paddle(
-    folder: Path,
-    files: PaddleFiles,
-    images: Path,
-    changes: Mapping[str, Any] | None,
-    options: PaddleConfig,
-    input_name: str = "",
-) -> None:
+def quantize_paddle(job: PaddleJob) -> None:
+    files, images, changes, folder, options, input_name = job
     _require_inputs(files, images)
-    threads = usable_cores()
     # The float model may be the one that an earlier run left in this folder.
     names = [name for name in _FILES if (folder / name).resolve() not in map(Path.resolve, files)]
     if INT8 not in names:
         raise PareflowError(f"The int8 model would replace {files.program}. Choose another folder.")
     with (
         delivering(folder, names, PaddleRecord.accounts_for) as draft,
-        PaddleProcess(threads, quantizes=True) as process,
+        PaddleProcess(usable_cores(), quantizes=True) as process,
     ):
-        model = PaddleModel.open(process, threads, files)
+        model = PaddleModel.open(process, files)
         if input_name not in ("", model.feed.name):
             logger.warning("the model's one input is '%s', not '%s'", model.feed.name, input_name)
         if changes and model.feed.grey:
@@ -68,25 +59,18 @@ def quantize_paddle(
 
 def quantize_configs(file: Path, defaults: PaddleConfig) -> None:
     """All are read before any is run, and one that fails does not stop the rest."""
-    configs, failed = read_configs(file, defaults), []
-    if len({config.output.resolve() for config in configs}) < len(configs):
+    jobs, failed = read_jobs(file, defaults), []
+    if len({job.output.resolve() for job in jobs}) < len(jobs):
         raise PareflowError(f"Two entries of {file} have the same <SaveDir>. Give each its own.")
-    for each in configs:
+    for number, job in enumerate(jobs, 1):
         try:
-            quantize_paddle(
-                each.output,
-                each.model,
-                each.images,
-                each.preprocessing,
-                each.options,
-                each.input_name,
-            )
-            logger.info("%s: wrote %s", each.name, each.output / INT8)
+            quantize_paddle(job)
+            logger.info("Config %d: wrote %s", number, job.output / INT8)
         except (PareflowError, OSError) as error:
-            if len(configs) == 1:
+            if len(jobs) == 1:
                 raise
-            logger.error("%s: %s", each.name, error)
-            failed.append(each.name)
+            logger.error("Config %d: %s", number, error)
+            failed.append(f"Config {number}")
     if failed:
         raise PareflowError(f"{', '.join(failed)} of {file} failed.")
 

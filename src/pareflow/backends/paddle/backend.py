@@ -18,21 +18,16 @@ from pareflow.sections import Device
 
 
 class PaddleRunner(Runner):
-    """With `int8_operators`, real int8 kernels. It starts a process unless it is lent one."""
+    """With `int8_operators`, real int8 kernels. To close it is to end `process`."""
 
     runtime, device = "paddle", "cpu"
 
     def __init__(
-        self,
-        files: PaddleFiles,
-        *,
-        threads: int,
-        int8_operators: list[str] | None = None,
-        process: PaddleProcess | None = None,
+        self, process: PaddleProcess, files: PaddleFiles, int8_operators: list[str] | None = None
     ) -> None:
-        self.threads, self.precision = threads, "fp32" if int8_operators is None else "int8"
-        self._process, self._is_lent = process or PaddleProcess(threads), process is not None
-        self._name, self._loading = files.program.name, (*files, threads, int8_operators)
+        self.threads, self.precision = process.threads, "fp32" if int8_operators is None else "int8"
+        self._process, self._name = process, files.program.name
+        self._loading = *files, self.threads, int8_operators
         self._handles: dict[tuple[int, ...], int] = {}
 
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:
@@ -49,8 +44,7 @@ class PaddleRunner(Runner):
         return SelfTimed(partial(self._process.call, f"run {self._name}", "time", handle))
 
     def close(self) -> None:
-        if not self._is_lent:
-            self._process.close()
+        self._process.close()
 
     def _handle(self, shape: tuple[int, ...]) -> int:
         """A predictor per shape, so that each keeps its inputs and its kernels."""
@@ -70,7 +64,7 @@ class Paddle(Backend):
     def open(self, model: Artifact, *, threads: int, device: Device) -> Runner:
         in_int8 = model.precision == "int8"
         operators = PaddleRecord.load(model.file.parent).int8_operators if in_int8 else None
-        return PaddleRunner(PaddleFiles.of(model.file), threads=threads, int8_operators=operators)
+        return PaddleRunner(PaddleProcess(threads), PaddleFiles.of(model.file), operators)
 
 
 BACKEND = Paddle()

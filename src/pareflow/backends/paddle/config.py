@@ -5,7 +5,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from pareflow.errors import did_you_mean
-from pareflow.sections import Section
+from pareflow.sections import Points, Section
 
 ALGORITHMS = ("avg", "abs_max", "hist", "mse", "KL")
 _HIST_PERCENT = 0.9999
@@ -20,7 +20,7 @@ class PaddleConfig(Section):
     onnx_format: bool = Field(True, description="`false` stores the int8 weights as floats")
     batch_size: int = Field(8, description="Of calibration")
     batch_nums: int = Field(4, description="The most batches to calibrate on")
-    max_loss: float = Field(5, description="A model estimated to lose more points has failed")
+    max_loss: Points = Field(5, description="A model estimated to lose more points has failed")
 
     @model_validator(mode="after")
     def _the_options_work(self) -> Self:
@@ -55,4 +55,4 @@ class PaddleConfig(Section):
             return f"hist_percent is a share from 0.5 to 1, such as {_HIST_PERCENT}."
         if not (1 <= self.batch_size <= 256 and 1 <= self.batch_nums * self.batch_size <= 4096):
             return "batch_size is from 1 to 256, and batch_size × batch_nums from 1 to 4,096."
-        return None if 0 <= self.max_loss <= 100 else "max_loss is in points, from 0 to 100."
+        return None

@@ -17,6 +17,7 @@ def lowered(model: ModelProto) -> ModelProto:
     lower_opset(converted)
     state_kernel_shapes(converted)
     for node in list(graph):
+        _drop_later_attributes(node)
         if rule := _RULES.get(node.op_type):
             rule(Rewrite(node))
     RemoveUnusedNodesPass()(converted)
@@ -27,9 +28,12 @@ def lowered(model: ModelProto) -> ModelProto:
     return ir.to_proto(converted)
 
 
-def _batch_normalization(r: Rewrite) -> None:
-    if not r.get("training_mode", 1):
-        del r.node.attributes["training_mode"]
+def _drop_later_attributes(node: ir.Node) -> None:
+    """Where they change nothing. `allowzero` matters only for empty tensors."""
+    for name, attribute in list(node.attributes.items()):
+        is_off = name in ("training_mode", "noop_with_empty_axes") and not attribute.value
+        if is_off or name in ("allowzero", "num_outputs"):
+            del node.attributes[name]
 
 
 def _clip(r: Rewrite) -> None:
@@ -50,14 +54,6 @@ def _pool(r: Rewrite) -> None:
         r.node.attributes.pop("dilations", None)
 
 
-def _reshape(r: Rewrite) -> None:
-    r.node.attributes.pop("allowzero", None)  # matters only for empty tensors
-
-
-def _split(r: Rewrite) -> None:
-    r.node.attributes.pop("num_outputs", None)
-
-
 def _shape(r: Rewrite) -> None:
     if r.node.attributes:
         limits = [r.get("start", 0)], [r.get("end", 8)]
@@ -74,11 +70,6 @@ def _slice(r: Rewrite) -> None:
 def _squeeze(r: Rewrite) -> None:
     if len(r.inputs) == 1 and r.inputs[0] and (shape := r.inputs[0].shape) is not None:
         r.end("Squeeze", r.inputs[0], r.constant(np.flatnonzero([size == 1 for size in shape])))
-
-
-def _sum(r: Rewrite) -> None:
-    if not r.get("noop_with_empty_axes", 1):
-        del r.node.attributes["noop_with_empty_axes"]
 
 
 def _gemm(r: Rewrite) -> None:
@@ -98,17 +89,13 @@ def _hard_swish(r: Rewrite) -> None:
 
 _RULES = {
     "AveragePool": _pool,
-    "BatchNormalization": _batch_normalization,
     "Clip": _clip,
     "Gemm": _gemm,
     "HardSwish": _hard_swish,
     "LayerNormalization": spell_out_layer_normalization,
     "MaxPool": _pool,
-    "ReduceSum": _sum,
-    "Reshape": _reshape,
     "Shape": _shape,
     "Slice": _slice,
-    "Split": _split,
     "Squeeze": _squeeze,
 }
 

@@ -19,13 +19,8 @@ class PaddleProcess(Closing):
     """`folder` is for the files that go back and forth, and goes when the process does."""
 
     def __init__(self, threads: int, *, quantizes: bool = False) -> None:
-        command = [
-            str(paddle_python()),
-            "-I",
-            "-u",
-            worker.__file__,
-            *(["--quantizes"] * quantizes),
-        ]
+        self.threads, flags = threads, ["--quantizes"] if quantizes else []
+        command = [str(paddle_python()), "-I", "-u", worker.__file__, *flags]
         # By default its threads would spin for 200 ms, on the cores that the next runtime needs.
         environment = os.environ | {"OMP_NUM_THREADS": str(threads), "KMP_BLOCKTIME": "1"}
         with ExitStack() as held:

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -43,13 +44,12 @@ class PaddleModel:
     """A float model, opened in a process that can quantize."""
 
     process: PaddleProcess
-    threads: int
     files: PaddleFiles
     feed: Feed
     operators: dict[str, int]
 
     @classmethod
-    def open(cls, process: PaddleProcess, threads: int, given: PaddleFiles) -> Self:
+    def open(cls, process: PaddleProcess, given: PaddleFiles) -> Self:
         # PaddleSlim wants both files in one folder.
         (folder := process.folder / "float").mkdir()
         files = PaddleFiles.of(folder / "model.pdmodel")
@@ -67,21 +67,19 @@ class PaddleModel:
             )
         sizes = [size if size > 0 else None for size in shape]
         feed = Feed(next(iter(inputs)), sizes, np.dtype(np.float32))
-        return cls(process, threads, files, feed, found["operators"])
+        return cls(process, files, feed, found["operators"])
 
     @classmethod
     def converted(
-        cls, process: PaddleProcess, threads: int, source: FloatModel, images: Dataset, folder: Path
+        cls, process: PaddleProcess, source: FloatModel, images: Dataset, folder: Path
     ) -> Self:
         """Also writes it in `folder`, if it matches ONNX Runtime."""
         onnx.save(lowered(source.model), graph := process.folder / "lowered.onnx")
         process.call(f"convert {source.file}", "convert", graph, process.folder / "converted")
         files = PaddleFiles.of(process.folder / "converted/inference_model/model.pdmodel")
-        model, images = cls.open(process, threads, files), images.at_most(3)
-        batches = Feed.of(source.model).run(
-            open_session(source.model, threads), images, trimmed=True
-        )
-        expected = list(map(np.concatenate, zip(*batches, strict=True)))
+        model, images = cls.open(process, files), images.at_most(3)
+        session = open_session(source.model, process.threads)
+        expected = _joined(Feed.of(source.model).run(session, images, trimmed=True))
         if not (error := difference(expected, model.outputs(images)).relative) <= TOLERANCE:
             raise PareflowError(
                 f"Converted for Paddle, {source.file} differs from ONNX Runtime by {error:.2g} of "
@@ -141,19 +139,16 @@ class PaddleModel:
         self, images: Dataset, files: PaddleFiles | None = None, int8: list[str] | None = None
     ) -> list[Array]:
         """Of this model, or of another version of it."""
-        runner = PaddleRunner(
-            files or self.files, threads=self.threads, int8_operators=int8, process=self.process
-        )
-        batches = [
+        runner = PaddleRunner(self.process, files or self.files, int8)
+        return _joined(
             [x[:count] if x.shape[:1] == (len(batch),) else x[None] for x in runner.run([batch])]
             for batch, count in self.feed.batches(images)
-        ]
-        return list(map(np.concatenate, zip(*batches, strict=True)))
+        )
 
     def _stored(self, images: Dataset, count: int) -> Path:
         """With repeats, to fill the last batch."""
         file = self.process.folder / "calibration.npy"
-        shape = self.feed.arranged(next(iter(images))).shape
+        shape = self.feed.arranged(images[0]).shape
         stored: Any = np.lib.format.open_memmap(file, "w+", np.float32, (count, *shape))
         for index in range(count):
             stored[index] = self.feed.arranged(images[index % len(images)])
@@ -178,16 +173,16 @@ class PaddleModel:
 
 def build_paddle(model: Artifact, data: Dataset, config: PaddleConfig, out: Path) -> list[Artifact]:
     """From an ONNX file. What cannot be converted, or collapses, is returned as failed."""
-    source, threads, made = FloatModel.load(model.file), allowed_threads(), []
+    source, made = FloatModel.load(model.file), []
 
     def written(precision: str, name: str, *others: str) -> Artifact:
         program, parameters = PaddleFiles.of(out / name)
         return model.derived("paddle", precision, program, parameters.name, *others)
 
-    with PaddleProcess(threads, quantizes=True) as process:
+    with PaddleProcess(allowed_threads(), quantizes=True) as process:
         process.call("start", "ready")  # a broken installation is no fault of the model's
         try:
-            converted = PaddleModel.converted(process, threads, source, data, out)
+            converted = PaddleModel.converted(process, source, data, out)
             made.append(written("fp32", FLOAT))
             converted.quantize(data, config, out)
             made.append(written("int8", INT8, PaddleRecord.FILE))
@@ -195,6 +190,11 @@ def build_paddle(model: Artifact, data: Dataset, config: PaddleConfig, out: Path
             missing = ["fp32", "int8"][len(made) :]
             made += [model.absent("paddle", each, error, "failed") for each in missing]
     return made
+
+
+def _joined(batches: Iterable[list[Array]]) -> list[Array]:
+    """Each output, over all the batches."""
+    return list(map(np.concatenate, zip(*batches, strict=True)))
 
 
 def _judged(expected: list[Array], actual: list[Array], count: int) -> LossEstimate:

@@ -51,18 +51,10 @@ class Worker:
         """Writes `model.pdmodel` and `model.pdiparams` in `folder`."""
         from paddleslim.quant import quant_post_static
 
-        paddle, array = self._paddle, np.load(images, mmap_mode="r")
-
-        class Images(paddle.io.Dataset):  # type: ignore[misc, name-defined]
-            def __len__(self) -> int:
-                return len(array)
-
-            def __getitem__(self, index: int) -> Any:
-                return np.array(array[index])
-
+        paddle = self._paddle
         with self._loaded(program, parameters) as (block, feeds):
             loader = paddle.io.DataLoader(
-                Images(),
+                np.load(images, mmap_mode="r"),
                 feed_list=[block.var(feeds[0])],
                 places=paddle.CPUPlace(),
                 return_list=False,
