@@ -150,6 +150,17 @@ def test_metadata_is_kept_and_external_weights_stay_external(tmp_path):
     assert [file.stat().st_size for file in (tmp_path / "b/out").glob("*.data")] == [4096] * 2
 
 
+def test_sparse_weights_and_external_constants_reach_the_parts_that_read_them(tmp_path):
+    nodes = [op("Constant", "", "k", value=weight("k", 4, 256)), op("MatMul", "x k", "a")]
+    nodes += [op("Gemm", "a k", "b", transB=1), op("Add", "b s", "y")]
+    built = model(nodes)
+    sparse = onnx.helper.make_sparse_tensor(const("s", [2]), const("i", [1], np.int64), [4])
+    built.graph.sparse_initializer.append(sparse)
+    onnx.save(built, tmp_path / "model.onnx", save_as_external_data=True, convert_attribute=True)
+    assert all(part.data_file for part in split(tmp_path, "cuts: [a]").parts)
+    assert [list(weights_of(part.graph)) for part in parts_in(tmp_path)] == [[], ["k", "s"]]
+
+
 @pytest.mark.parametrize(
     ("location", "message"),
     [
@@ -305,6 +316,15 @@ def test_a_bad_plan_is_explained_and_leaves_nothing(block, plan, message):
     with pytest.raises(PareflowError, match=message):
         split(block, plan)
     assert sorted(file.name for file in block.iterdir()) == ["model.onnx", "plan.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("gone", "nothing makes gone"), ("y", "a cycle among Add_a, Neg_y")]
+)
+def test_a_model_that_cannot_run_is_explained(tmp_path, name, message):
+    onnx.save(model([op("Add", f"x {name}", "a"), op("Neg", "a", "y")]), tmp_path / "model.onnx")
+    with pytest.raises(PareflowError, match=message):
+        split(tmp_path, "cuts: [a]")
 
 
 def test_a_name_that_looks_like_a_number_stays_text_and_a_tensor_comes_before_a_node(tmp_path):

@@ -1,7 +1,7 @@
 """How far two values of any ONNX type are apart. NaN is never near a number."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,9 +29,13 @@ def difference(expected: Any, actual: Any, atol: float = 0) -> Difference:
     forms = [[(a.shape, a.dtype.kind) for a in arrays] for arrays in (ours, theirs)]
     if type(expected) is not type(actual) or forms[0] != forms[1]:
         return _UNLIKE
-    each = [
-        _of_arrays(a.reshape(-1), b.reshape(-1), atol) for a, b in zip(ours, theirs, strict=True)
-    ]
+    return combined(
+        _of_arrays(a.ravel(), b.ravel(), atol) for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+def combined(each: Iterable[Difference]) -> Difference:
+    """The worst of their sizes, and the sums of their counts."""
     identical, *columns = zip(Difference(), *each, strict=True)
     return Difference(all(identical), *map(max, columns[:3]), *map(sum, columns[3:]))
 

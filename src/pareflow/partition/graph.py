@@ -40,14 +40,7 @@ class Graph:
             self._connect(self._in_running_order())
         self.live = self.ancestors(self.makers[n] for n in self.outputs if n in self.makers)
         self.constants = {i for i, node in enumerate(self.nodes) if node.op_type == "Constant"}
-        # Nodes that only prepare weights go wherever they are first needed.
-        self.preparing: set[int] = set()
-        for index, names in enumerate(self.reads):
-            fixed = all(n in self.weights or self.makers.get(n) in self.preparing for n in names)
-            if fixed and self.nodes[index].op_type not in RANDOM:
-                self.preparing.add(index)
-        if self.live <= self.preparing:  # every input has a default, so all of it looks fixed
-            self.preparing = self.constants
+        self.preparing = self._preparing_weights()
         self.steps = sorted(self.live - self.preparing)
 
     def has_tensor(self, name: str) -> bool:
@@ -76,6 +69,16 @@ class Graph:
         if missing := {n for names in self.reads for n in names if not self.has_tensor(n)}:
             raise PareflowError(f"The model cannot run: nothing makes {some_of(sorted(missing))}.")
 
+    def _preparing_weights(self) -> set[int]:
+        """The nodes that depend on weights alone. They go wherever they are first needed."""
+        found: set[int] = set()
+        for index, names in enumerate(self.reads):
+            fixed = all(name in self.weights or self.makers.get(name) in found for name in names)
+            if fixed and self.nodes[index].op_type not in RANDOM:
+                found.add(index)
+        # Where every input has a default, all of the model looks fixed.
+        return self.constants if self.live <= found else found
+
     def _in_running_order(self) -> list[NodeProto]:
         """The file's own order, as far as that is one in which they can run."""
         sorter = TopologicalSorter(dict(enumerate(self.parents)))
@@ -99,7 +102,7 @@ def _modernise_batch_norm(model: ModelProto) -> list[str]:
     ONNX Runtime runs such a node only when it can fold it into a convolution.
     """
     if any(opset.domain in ("", "ai.onnx") and opset.version > 8 for opset in model.opset_import):
-        return []  # which has no such attribute
+        return []  # opset 9 dropped `spatial`
     ranks, count = {tensor.name: len(tensor.dims) for tensor in model.graph.initializer}, 0
     for node in all_within(model.graph, NodeProto):
         if node.op_type == "Constant":

@@ -53,7 +53,7 @@ class SplitPlan(Section):
     cuts: Annotated[list[list[str]], BeforeValidator(_cuts)] = Field([])
     parts: Annotated[int | list[PartEnds], PlainValidator(_parts)] = Field([])
     by: Measure = "macs"
-    glow: str = ""  # a folder
+    glow: str = ""  # a folder of profiles
 
     @model_validator(mode="after")
     def _has_one_form(self) -> Self:

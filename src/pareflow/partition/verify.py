@@ -9,7 +9,7 @@ import numpy as np
 from onnx import ModelProto
 
 from pareflow.errors import PareflowError, some_of
-from pareflow.graph.difference import Difference, difference
+from pareflow.graph.difference import Difference, combined, difference
 from pareflow.graph.files import read_onnx
 from pareflow.graph.nodes import is_quantized
 from pareflow.graph.sessions import saving_optimised, session_options
@@ -30,7 +30,7 @@ from pareflow.partition.whole import WholeModel
 _REDUCED_RTOL = 0.1  # for float16 and int8, where a cut can move a value by a whole step
 
 _Tensors = Mapping[str, Observed]
-_Gaps = list[tuple[str, Difference]]  # of each tensor in each sample
+_Gaps = dict[str, Difference]  # by tensor, over all the samples
 
 
 @dataclass(frozen=True)
@@ -79,23 +79,22 @@ class Verifier:
 
     def _compare(self, expected: _Tensors, optimised: bool, rtol: float | None) -> _Gaps:
         """Runs the chain, one part in memory at a time. With no `rtol`, every bit must match."""
-        known, gaps = [dict(sample) for sample in self.whole.samples], []
+        known, gaps = [dict(sample) for sample in self.whole.samples], _Gaps()
         for part in self.parts:
             actual = self._run(part, [], known, optimised)
-            for name, gap in self._gaps(part.outputs, expected, actual):
-                if not gap.identical if rtol is None else gap.relative > rtol:
-                    name, gap = (rtol is None and self._first_inside(part, known)) or (name, gap)
-                    raise MismatchError(_mismatch(name, gap, part.file, optimised))
-                gaps.append((name, gap))
+            gaps |= (found := self._gaps(part.outputs, expected, actual))
+            if faults := _faults(found, rtol):
+                inside = _faults(self._gaps_inside(part, known), None) if rtol is None else []
+                raise MismatchError(_mismatch(*(inside or faults)[0], part.file, optimised))
             for number, values in enumerate(known):
                 values |= {name: actual[name].values[number] for name in part.outputs}
         return gaps
 
-    def _first_inside(self, part: PartEntry, known: list[Values]) -> tuple[str, Difference] | None:
+    def _gaps_inside(self, part: PartEntry, known: list[Values]) -> _Gaps:
         nodes = read_onnx(self.folder / part.file).graph.node
         names = [name for node in nodes for name in node.output if name in self.whole.graph.makers]
-        gaps = self._gaps(names, self.whole.observe(names), self._run(part, names, known, False))
-        return next(((name, gap) for name, gap in gaps if not gap.identical), None)
+        actual = self._run(part, names, known, optimised=False)
+        return self._gaps(names, self.whole.observe(names), actual)
 
     def _run(
         self, part: PartEntry, names: list[str], known: list[Values], optimised: bool
@@ -110,11 +109,14 @@ class Verifier:
             raise MismatchError(str(error)) from error
 
     def _gaps(self, names: list[str], expected: _Tensors, actual: _Tensors) -> _Gaps:
-        return [
-            (name, difference(whole, chain, self.tolerances.atol))
-            for name in names
-            for whole, chain in zip(expected[name].values, actual[name].values, strict=True)
-        ]
+        atol = self.tolerances.atol
+        return {n: difference(expected[n].values, actual[n].values, atol) for n in names}
+
+
+def _faults(gaps: _Gaps, rtol: float | None) -> list[tuple[str, Difference]]:
+    if rtol is None:
+        return [(name, gap) for name, gap in gaps.items() if not gap.identical]
+    return [(name, gap) for name, gap in gaps.items() if gap.relative > rtol]
 
 
 def _mismatch(name: str, gap: Difference, file: str, optimised: bool) -> str:
@@ -134,9 +136,8 @@ def _mismatch(name: str, gap: Difference, file: str, optimised: bool) -> str:
 
 
 def _about_nan(gaps: _Gaps) -> list[str]:
-    with_nan = list(dict.fromkeys(name for name, gap in gaps if gap.nans))
-    informative = {name for name, gap in gaps if gap.nans < gap.values}
-    if blank := [name for name in with_nan if name not in informative]:
+    with_nan = [name for name, gap in gaps.items() if gap.nans]
+    if blank := [name for name in with_nan if gaps[name].nans == gaps[name].values]:
         raise MismatchError(
             f"{some_of(blank)} is NaN throughout, in the whole model too, so these inputs prove "
             "nothing. Give others with --inputs."
@@ -146,14 +147,9 @@ def _about_nan(gaps: _Gaps) -> list[str]:
 
 
 def _summed(gaps: _Gaps) -> Comparison:
-    name, worst = max(gaps, key=lambda entry: entry[1].largest)
-    return Comparison(
-        identical=all(gap.identical for _, gap in gaps),
-        largest=worst.largest,
-        tensor=name if worst.largest else None,
-        above_atol=sum(gap.above_atol for _, gap in gaps),
-        values=sum(gap.values for _, gap in gaps),
-    )
+    total, worst = combined(gaps.values()), max(gaps, key=lambda name: gaps[name].largest)
+    where = worst if total.largest else None
+    return Comparison(total.identical, total.largest, where, total.above_atol, total.values)
 
 
 def _broken_fusion(whole: Graph, parts: list[Path]) -> str:

@@ -39,10 +39,10 @@ def write_parts(
     observed: Mapping[str, Observed],
     fed: Collection[str] = (),
 ) -> Manifest:
-    """Returns their manifest, which is yet to be verified and saved."""
+    """Returns their manifest, unsaved. `fed` names the inputs that the samples give."""
     crossing = [name for part in parts for name in part.inputs if name in graph.makers]
-    inner = [n for part in parts for n in part.outputs if n not in graph.outputs]
-    boundaries, notes = boundary_types(graph, crossing + inner, observed)
+    cut_at = [name for part in parts for name in part.outputs if name not in graph.outputs]
+    boundaries, notes = boundary_types(graph, crossing + cut_at, observed)
     # Some exporters list every weight as an input. Otherwise, such a weight is a default.
     defaults = graph.weights.keys() & graph.declared_inputs.keys()
     if graph.model.ir_version < 4 or len(defaults) == len(graph.weights) > 1:
@@ -51,13 +51,11 @@ def write_parts(
     for number, part in enumerate(parts, 1):
         file, model = folder / f"part_{number}.onnx", _extracted(graph, part, boundaries)
         model.graph.name = f"{graph.model.graph.name} {file.stem}"
-        data_file = copy_external_data(model, graph.file, file)
-        size = file.write_bytes(model.SerializeToString())
-        size += (folder / data_file).stat().st_size if data_file else 0
+        data = copy_external_data(model, graph.file, file)
+        file.write_bytes(model.SerializeToString())
+        size = sum((folder / name).stat().st_size for name in (file.name, data) if name)
         inputs = [*part.inputs, *(name for name in part.weights if name in defaults)]
-        entries.append(
-            PartEntry(file.name, inputs, [*part.outputs], len(part.nodes), size, data_file)
-        )
+        entries.append(PartEntry(file.name, inputs, [*part.outputs], len(part.nodes), size, data))
     return Manifest(
         source=graph.file.name,
         inputs=[n for n in graph.declared_inputs if n in defaults or n not in graph.weights],
@@ -92,9 +90,7 @@ def _extracted(whole: Graph, part: Part, boundaries: Mapping[str, ValueInfoProto
     for name in part.weights:
         dense = isinstance(weight := weight_for(whole, name), TensorProto)
         (graph.initializer if dense else graph.sparse_initializer).add().CopyFrom(weight)
-        if (
-            name in inputs or model.ir_version < 4
-        ):  # so that it can be overridden, or as IR 3 demands
+        if name in inputs or model.ir_version < 4:  # it may be overridden, or IR 3 demands this
             graph.input.append(inputs.get(name) or as_input(weight))
     if annotations := source.quantization_annotation:
         present = {*part.inputs, *part.weights, *(n for node in graph.node for n in node.output)}
