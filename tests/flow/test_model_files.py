@@ -35,3 +35,13 @@ def test_an_onnx_file_goes_through_and_what_cannot_run_is_a_row_with_the_reason(
     assert not {"calibrate@dense", "quantize@dense", "paddle@dense"} & elsewhere
     (workspace / "my model.onnx.data").touch()
     assert "model" in planned(workspace.run(*TOOLS["snakemake"], "--dry-run"))
+
+
+def test_a_runtime_that_was_not_asked_for_gets_no_row(workspace):
+    shutil.copy(workspace / "artifacts/original/model.onnx", workspace / "model.onnx")
+    workspace.set("model", {"source": "model.onnx"})
+    workspace.set("prune.variants", {"half": {"ratio": 0.5}})
+    workspace.set("measure.runtimes", ["onnxruntime"])
+    workspace.build("snakemake")
+    statuses = {key: row["status"].partition(":")[0] for key, row in workspace.rows().items()}
+    assert statuses == {("original", "onnxruntime"): "ok", ("half", "onnxruntime"): "skipped"}

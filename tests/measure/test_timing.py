@@ -1,12 +1,17 @@
 from itertools import count, groupby
+from pathlib import Path
 
 import numpy as np
 import pytest
 from clocks import FakeClock
 
+from pareflow.errors import PareflowError
+from pareflow.measure.files import time_onnx_files
 from pareflow.measure.interleave import ROUNDS, time_interleaved
+from pareflow.measure.latency import require_baseline
 from pareflow.measure.statistics import speedup
 from pareflow.measure.timings import Timing
+from pareflow.models.artifact import Artifact
 
 
 def test_all_are_warmed_up_and_then_take_turns():
@@ -69,3 +74,21 @@ def test_percentiles_and_throughput():
 def test_shifting_rounds_are_unstable_and_rare_spikes_are_not():
     assert timing([[10, 10, 10.1, 10, 90]] * 20).stable
     assert not timing([[10] * 5] * 10 + [[12] * 5] * 10).stable
+
+
+@pytest.mark.parametrize("int8", [[], [Artifact("dense", "onnxruntime", "int8")]])
+def test_a_baseline_that_no_runtime_runs_in_float_is_an_error(int8):
+    absent = Artifact("dense", "openvino", "fp32", status="skipped", reason="It lacks Det.")
+    with pytest.raises(PareflowError, match=r"against dense.* It lacks Det\. Add onnxruntime"):
+        require_baseline([absent, *int8], "dense")
+
+
+def test_a_float_file_is_timed_where_an_int8_one_is(monkeypatch):
+    released, asked = Path(__file__).parents[1] / "released/1", []
+    monkeypatch.setattr(
+        "pareflow.backends.onnxruntime.backend.onnxruntime_device",
+        lambda device: asked.append(device) or "cpu",
+    )
+    files = [released / "recommended/model.onnx", released / "quantized/model.int8.onnx"]
+    time_onnx_files(files, device="auto", seconds=0.01)
+    assert asked == ["cpu", "cpu"]

@@ -1,8 +1,8 @@
-"""Time every version of every variant, interleaved, beside the unpruned model."""
+"""Time every variant in each runtime and precision, interleaved, beside the unpruned model."""
 
 from pareflow.backends.registry import runnable
 from pareflow.flow.step import Step, run_step
-from pareflow.measure.latency import time_artifacts
+from pareflow.measure.latency import require_baseline, time_artifacts
 from pareflow.prune.config import baseline_of
 
 
@@ -11,6 +11,7 @@ def latency(step: Step) -> None:
     original = [] if baseline in step.inputs("prune") else step.artifacts("model", "original")
     variants = step.artifacts("prune", "export", "quantize", "engine", "paddle")
     models = runnable(original + variants, params.runtimes, params.device)
+    require_baseline(models, baseline)
     time_artifacts(models, baseline, step.params.latency, params.device).save(step.output)
 
 

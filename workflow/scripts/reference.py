@@ -10,9 +10,9 @@ from pareflow.tasks import TASKS
 
 def reference(step: Step) -> None:
     params, task = step.params.measure, TASKS[Description.load(step.input("model")).card.task]
-    models = runnable(
-        step.artifacts("model", "original"), ["torch", *params.runtimes], params.device
-    )
+    checkpoint, export = step.artifacts("model", "original")
+    own = checkpoint if checkpoint.exists else export
+    models = runnable([checkpoint, export], [own.runtime, *params.runtimes], params.device)
     photographs = Crops.load(step.photographs("evaluation"))
     score_artifacts(models, photographs, task, params.device).save(step.output)
 

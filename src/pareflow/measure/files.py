@@ -53,6 +53,8 @@ def time_onnx_files(
         for name, file in zip(names, files, strict=True)
         for built in _in_runtime(runtime, name, file, device)
     ]
+    if device == "auto" and any(model.precision == "int8" for model in models):
+        device = "cpu"  # int8 runs only there, and times on two devices give no speed-up
     batches = list(dict.fromkeys(batch_sizes)) or [0]
     config = LatencyConfig.model_construct(batch_sizes=batches, threads=threads, seconds=seconds)
     return time_artifacts(models, names[0], config, device, lambda model, n: inputs(model.file, n))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pareflow.arrays import Arrays
 from pareflow.backends.registry import open_artifact
 from pareflow.backends.runner import Runner
+from pareflow.errors import PareflowError
 from pareflow.images.synthetic import made_up
 from pareflow.machine import usable_cores
 from pareflow.measure.config import LatencyConfig
@@ -57,6 +58,15 @@ def measure_latency(workloads: Sequence[Workload], baseline: str, seconds: float
 
 def batch_size(inputs: Arrays) -> int:
     return len(inputs[0]) if inputs and inputs[0].ndim else 1
+
+
+def require_baseline(models: Sequence[Artifact], baseline: str) -> None:
+    floats = [model for model in models if (model.variant, model.precision) == (baseline, "fp32")]
+    if not any(model.exists for model in floats):
+        raise PareflowError(
+            f"Speed-ups are measured against {baseline}, and no runtime here runs it. "
+            f"{floats[0].reason} Add onnxruntime to `measure.runtimes`."
+        )
 
 
 def time_artifacts(

@@ -25,12 +25,13 @@ def models_of(step: str, variant: str, params: Params) -> list[tuple[str, str]]:
 
 def backends_of(step: str, variant: str, params: Params) -> list[str]:
     """Those that the stage may look up by name. A step of the user's own may use any."""
-    floats = ["onnxruntime"] * bool(framework_of(params.model.source)) + params.measure.runtimes
+    is_a_file = bool(framework_of(params.model.source))
+    floats = ["onnxruntime"] * is_a_file + params.measure.runtimes
     match step:
         case "prune" | "partition_latency":
             names = ["onnxruntime"]
         case "reference":
-            names = ["torch", *floats]
+            names = floats if is_a_file else ["torch", *floats]
         case "accuracy" | "latency":
             names = floats + [
                 runtime
