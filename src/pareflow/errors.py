@@ -1,7 +1,10 @@
 """The exceptions that users see, and the phrases that their messages share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+_Kinds = type[Exception] | tuple[type[Exception], ...]
 
 
 class PareflowError(Exception):
@@ -35,3 +38,12 @@ def first_line(error: BaseException) -> str:
     """What another library's exception says, short enough to quote."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
+
+
+@contextmanager
+def explaining(what: str, advice: str = "", *, kind: _Kinds = Exception) -> Iterator[None]:
+    """Reports another library's exception as `what` failed, its reason, and the `advice`."""
+    try:
+        yield
+    except kind as error:
+        raise PareflowError(f"{what}: {first_line(error)}. {advice}".rstrip()) from error

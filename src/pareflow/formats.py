@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from pareflow.errors import PareflowError, first_line
+from pareflow.errors import PareflowError, explaining
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -55,10 +55,8 @@ class Stored:
 
     @classmethod
     def loads(cls, text: str | bytes, origin: object, **unstored: object) -> Self:
-        try:
+        with explaining(f"{origin} is damaged", kind=ValueError):
             content = json.loads(text)
-        except ValueError as error:
-            raise PareflowError(f"{origin} is damaged: {first_line(error)}.") from error
         if not isinstance(content, dict) or content.pop("format", None) != f"pareflow.{cls.FORMAT}":
             raise PareflowError(f"{origin} is not a pareflow {cls.FORMAT} file.")
         if (version := content.pop("version", None)) not in range(1, cls.VERSION + 1):
@@ -104,6 +102,5 @@ class Stored:
         """Whether `file` is such a record, or the one beside it has its hash under `files`."""
         if (record := cls.find(file.parent)) is None:
             return False
-        return file.name == cls.FILE or getattr(record, "files", {}).get(file.name) == sha256_of(
-            file
-        )
+        hashes = getattr(record, "files", {})
+        return file.name == cls.FILE or hashes.get(file.name) == sha256_of(file)

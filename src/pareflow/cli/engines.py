@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from pareflow.backends.tensorrt.config import BuildConfig
-from pareflow.cli.options import Shapes, configured, parse_shapes
+from pareflow.cli.options import ShapeOptions, configured, parse_shapes
 from pareflow.errors import PareflowError
 from pareflow.locks import host_lock
 
@@ -29,7 +29,7 @@ def engine(
     cache: Annotated[
         Path | None, Option(exists=True, dir_okay=False, help="The model's calibration cache.")
     ] = None,
-    shape: Shapes = None,
+    shape: ShapeOptions = None,
 ) -> None:
     """Build TensorRT engines for this host, and check them against ONNX Runtime."""
     from pareflow.backends.tensorrt.build import engines_into

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pareflow.models.classifier import Classifier
 
 _SOURCES = "timm:NAME, torchvision:NAME, package.module:function or a checkpoint"
-Weights = Annotated[Path | None, Option(help="Your own state dict for that architecture.")]
+WeightsFile = Annotated[Path | None, Option(help="Your own state dict for that architecture.")]
 Trust = Annotated[
     bool,
     Option("--trust", help="Let a checkpoint, fastai or Keras file run the code that it names."),
@@ -37,7 +37,7 @@ def prune(
     output: Output,
     images: Images = None,
     max_images: MaxImages = 1024,
-    weights: Weights = None,
+    weights: WeightsFile = None,
     preprocessing: Overrides = None,
     classes: Annotated[
         str | None, Option(help="For --finetune: a file of class names in output order.")
@@ -98,7 +98,7 @@ def prune(
 def export(
     source: Annotated[str, Argument(help=f"{_SOURCES}; or a Keras, fastai or ONNX file.")],
     output: Output,
-    weights: Weights = None,
+    weights: WeightsFile = None,
     preprocessing: Overrides = None,
     trust: Trust = False,
 ) -> None:

@@ -17,7 +17,7 @@ Output = Annotated[Path, Option("--output", "-o", file_okay=False, help="The fol
 Overrides = Annotated[
     str | None, Option(help="Changes to the model's own, in YAML: '{crop: 160, channels: bgr}'.")
 ]
-Shapes = Annotated[
+ShapeOptions = Annotated[
     list[str] | None, Option(help="For an input with free dimensions: NAME=1x3x224x224.")
 ]
 

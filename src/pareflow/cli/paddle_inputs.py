@@ -8,7 +8,7 @@ from pareflow.backends.paddle.dl_benchmark import PaddleJob, read_jobs
 from pareflow.backends.paddle.process import PaddleProcess
 from pareflow.backends.paddle.quantizer import MOST_SET_ASIDE, PaddleModel, build_paddle
 from pareflow.backends.paddle.record import FLOAT, INT8, PaddleFiles, PaddleRecord
-from pareflow.cli.photographs import preprocessing_of, stated_preprocessing
+from pareflow.cli.photographs import preprocessing_of
 from pareflow.delivery import delivering
 from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
@@ -18,6 +18,7 @@ from pareflow.images.sets import draw_from_folder
 from pareflow.machine import usable_cores
 from pareflow.models.artifact import onnx_artifact
 from pareflow.models.files import require_file
+from pareflow.models.import_onnx import stated_preprocessing
 
 logger = logging.getLogger(__name__)
 

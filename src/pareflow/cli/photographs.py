@@ -1,15 +1,14 @@
 """How the verbs prepare photographs for a model that need not be pareflow's."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from pareflow.cli.options import parse_overrides
 from pareflow.graph.feed import Feed
 from pareflow.graph.files import read_onnx
-from pareflow.images.preprocessing import Preprocessing, require_normalisation, states_normalisation
-from pareflow.models.card import ASSUMED_NORMALISATION
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.card import ASSUMED_NORMALISATION, states_normalisation
+from pareflow.models.import_onnx import stated_preprocessing
 from pareflow.models.metadata import card_in
 
 logger = logging.getLogger(__name__)
@@ -26,12 +25,3 @@ def preprocessing_of(
     if known := known or (card.preprocessing if card else None):
         return known.updated(changes or {})
     return stated_preprocessing(onnx, feed, changes)
-
-
-def stated_preprocessing(
-    model: Path, feed: Feed, changes: Mapping[str, Any] | None
-) -> Preprocessing:
-    if changes != {}:  # a bare '{}' asks for ImageNet's usual values
-        require_normalisation(changes or {}, model)
-    size = {"crop": feed.size} if all(feed.size) else {}
-    return Preprocessing().updated({**size, **(changes or {})})

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from pareflow.cli.options import Shapes, parse_shapes
+from pareflow.cli.options import ShapeOptions, parse_shapes
 from pareflow.delivery import delivering
 from pareflow.locks import host_lock
 
@@ -21,7 +21,7 @@ def time(
     batch: Annotated[
         list[int] | None, Option(min=1, help="May be repeated. By default the model's own, or 1.")
     ] = None,
-    shape: Shapes = None,
+    shape: ShapeOptions = None,
     threads: Annotated[int | None, Option(min=1, help="By default, every physical core.")] = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     seconds: Annotated[float, Option(min=0.01, max=3600, help="Per model and batch size.")] = 2,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pareflow.errors import PareflowError, first_line
+from pareflow.errors import PareflowError, explaining
 
 _RESULTS = Path("reports/results.csv")
 
@@ -19,13 +19,9 @@ def results_of(name: str) -> bytes:
     import dvc.api
     from dvc.exceptions import DvcException
 
-    try:
+    failure = f"'{name}' is not a folder, nor an experiment or commit with results in DVC's cache"
+    with explaining(failure, "`dvc exp list` names the experiments.", kind=(DvcException, OSError)):
         return bytes(dvc.api.read(_RESULTS.as_posix(), rev=name, mode="rb"))
-    except (DvcException, OSError) as error:
-        raise PareflowError(
-            f"'{name}' is not a folder, nor an experiment or commit with results in DVC's cache: "
-            f"{first_line(error)}. `dvc exp list` names the experiments."
-        ) from None
 
 
 def current_experiments() -> list[str]:
@@ -33,9 +29,7 @@ def current_experiments() -> list[str]:
     import dvc.api
     from dvc.exceptions import DvcException
 
-    try:
+    with explaining("Name the runs to compare", kind=DvcException):
         shown = dvc.api.exp_show()
-    except DvcException as error:
-        raise PareflowError(f"Name the runs to compare: {first_line(error)}.") from None
     names = [row["Experiment"] for row in shown if row["Experiment"] and row.get("host")]
     return [*["workspace"] * _RESULTS.exists(), *reversed(names)]

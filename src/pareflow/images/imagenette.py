@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 import pooch
 
-from pareflow.errors import PareflowError, first_line
+from pareflow.errors import PareflowError, explaining
 from pareflow.images.config import Archive
 
 logger = logging.getLogger(__name__)
@@ -35,13 +35,10 @@ def fetch_imagenette(archive: Archive) -> Path:
 
 def _download(archive: Archive, folder: Path) -> Path:
     logger.info("downloading %s", archive.url)
+    advice = "Check the network, or point `data` at folders of your own."
     try:
-        return Path(pooch.retrieve(archive.url, archive.checksum, fname="archive", path=folder))
-    except OSError as error:
-        raise PareflowError(
-            f"Could not download {archive.url}: {first_line(error)}. Check the network, or "
-            "point `data` at folders of your own."
-        ) from error
+        with explaining(f"Could not download {archive.url}", advice, kind=OSError):
+            return Path(pooch.retrieve(archive.url, archive.checksum, fname="archive", path=folder))
     except ValueError as error:
         raise PareflowError(
             f"{archive.url} does not have the checksum {archive.checksum}, so it was discarded."
@@ -49,11 +46,11 @@ def _download(archive: Archive, folder: Path) -> Path:
 
 
 def _unpack(file: Path, folder: Path) -> Path:
-    try:
-        with tarfile.open(file) as archive:
-            archive.extractall(folder, filter="data")
-    except tarfile.TarError as error:
-        raise PareflowError(f"Could not unpack Imagenette: {first_line(error)}.") from error
+    with (
+        explaining("Could not unpack Imagenette", kind=tarfile.TarError),
+        tarfile.open(file) as tar,
+    ):
+        tar.extractall(folder, filter="data")
     for validation in folder.glob("*/val"):
         if (validation.parent / "train").is_dir():
             return validation.parent

@@ -1,6 +1,6 @@
 """How a model wants its photographs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
@@ -25,7 +25,7 @@ class Preprocessing:
     pad: tuple[float, ...] | None = None  # RGB from 0 to 1, where the crop passes the edge
 
     def __post_init__(self) -> None:
-        resized = _pair(self.resize)
+        resized = as_pair(self.resize)
         if len(self.pad or ()) == 2 or (self.pad is None and self.resize_side == "longer"):
             raise PareflowError("Preprocessing: set pad to 1 or 3 values, such as [0] for black.")
         if self.pad is None and (resized[0] < self.crop[0] or resized[1] < self.crop[1]):
@@ -54,7 +54,7 @@ class Preprocessing:
             k: tuple(v) if isinstance(v, list) else v for k, v in changes.items()
         }
         if "crop" in values:
-            values["crop"] = _pair(values["crop"])
+            values["crop"] = as_pair(values["crop"])
             values.setdefault("resize", self._resize_for(values["crop"]))
         if {self.channels, values.get("channels")} == {"rgb", "bgr"}:
             values = {"mean": self.mean[::-1], "std": self.std[::-1]} | values
@@ -68,20 +68,6 @@ class Preprocessing:
         return height, width
 
 
-def states_normalisation(changes: Mapping[str, Any]) -> bool:
-    return {"mean", "std"} <= changes.keys()
-
-
-def require_normalisation(changes: Mapping[str, Any], model: object) -> None:
-    """A guess would give a model that runs, and is wrong."""
-    if not states_normalisation(changes):
-        raise PareflowError(
-            f"{model} does not say how it takes photographs, so give `mean` and `std` in its "
-            "preprocessing (--preprocessing, or `model.preprocessing`). ImageNet's are "
-            "{mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}, and pixels from 0 to 255 "
-            "are {mean: [0], std: [0.003921569]}."
-        )
-
-
-def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
+def as_pair(size: int | Sequence[int]) -> tuple[int, int]:
+    height, width = (size, size) if isinstance(size, int) else size
+    return height, width

@@ -1,9 +1,10 @@
 """What is known about a model apart from its weights. Reading it needs no torch."""
 
 import shutil
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pareflow.formats import Stored
 from pareflow.images.preprocessing import Preprocessing
@@ -29,6 +30,15 @@ class Card(Stored, format="card"):
     task: str = "classification"
 
     INDENT = None
+
+    def with_preprocessing(self, changes: Mapping[str, Any]) -> Self:
+        assumed = self.assumed_normalisation and not states_normalisation(changes)
+        preprocessing = self.preprocessing.updated(changes)
+        return replace(self, preprocessing=preprocessing, assumed_normalisation=assumed)
+
+
+def states_normalisation(changes: Mapping[str, Any]) -> bool:
+    return {"mean", "std"} <= changes.keys()
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
-from pareflow.errors import PareflowError, UnavailableError, first_line, some_of
+from pareflow.errors import PareflowError, UnavailableError, explaining, some_of
 from pareflow.formats import sha256_of
 from pareflow.models.card import TENSORS, Description, why_no_module
-from pareflow.models.classifier import Classifier
+from pareflow.models.classifier import Classifier, Tensors
 from pareflow.models.factored import Factored
 from pareflow.models.sources import open_source
 from pareflow.models.trust import require_trust, trusting
-
-Tensors = dict[str, torch.Tensor]
 
 _SHAPE_ATTRIBUTES = (
     *("in_channels", "out_channels", "groups", "in_features", "out_features"),
@@ -62,10 +60,8 @@ def write_model(model: Classifier, tensors: Tensors, folder: Path, kind: type[De
 
 
 def read_tensors(folder: Path) -> Tensors:
-    try:
+    with explaining(f"{folder / TENSORS} is damaged", kind=SafetensorError):
         return load_file(folder / TENSORS)
-    except SafetensorError as error:
-        raise PareflowError(f"{folder / TENSORS} is damaged: {first_line(error)}.") from error
 
 
 def rebuild_model(description: Description, stored: Tensors, folder: Path) -> Classifier:

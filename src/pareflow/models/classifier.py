@@ -11,6 +11,8 @@ from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.synthetic import made_up
 from pareflow.models.card import Card, Cost
 
+Tensors = dict[str, torch.Tensor]  # by name, as in a state dict
+
 
 @dataclass(frozen=True)
 class Classifier:

@@ -6,8 +6,7 @@ from onnx import ModelProto
 
 from pareflow.graph.files import write_onnx
 from pareflow.models.classifier import Classifier
-from pareflow.models.from_torch import Names, convert
-from pareflow.models.matching import BATCH_SIZES
+from pareflow.models.from_torch import TensorNames, convert
 from pareflow.models.metadata import with_card
 
 
@@ -16,7 +15,9 @@ def export_onnx(model: Classifier, file: Path) -> None:
     write_onnx(exported(model), file)
 
 
-def exported(model: Classifier, inputs: Names = None, outputs: Names = None) -> ModelProto:
-    examples = {batch: [model.example(batch)] for batch in (2, *BATCH_SIZES)}
+def exported(
+    model: Classifier, inputs: TensorNames = None, outputs: TensorNames = None
+) -> ModelProto:
     names = inputs or "images", outputs or "scores"
-    return with_card(convert(model.module, examples, model.card.source, *names), model.card)
+    converted = convert(model.module, lambda n: [model.example(n)], model.card.source, *names)
+    return with_card(converted, model.card)

@@ -10,16 +10,16 @@ from typing import Any
 import cv2
 import numpy as np
 
-from pareflow.errors import PareflowError, first_line
+from pareflow.errors import PareflowError, explaining
 from pareflow.graph.files import write_onnx
-from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.preprocessing import Preprocessing, as_pair
 from pareflow.images.synthetic import clouds
 from pareflow.images.transforms import preprocess
 from pareflow.models.card import Card
 from pareflow.models.classifier import Classifier
 from pareflow.models.export import exported
 from pareflow.models.files import require_file
-from pareflow.models.from_torch import Names
+from pareflow.models.from_torch import TensorNames
 from pareflow.models.loading import count_outputs
 from pareflow.models.tidying import as_shapes
 
@@ -30,8 +30,8 @@ def fastai2onnx(
     fastai_path: str | os.PathLike[str],
     input_shape: Sequence[int | None] | None,
     onnx_path: str | os.PathLike[str],
-    input_names: Names = None,
-    output_names: Names = None,
+    input_names: TensorNames = None,
+    output_names: TensorNames = None,
     *,
     trust: bool = False,
     preprocessing: Mapping[str, Any] | None = None,
@@ -62,12 +62,9 @@ def _unpickle(file: Path, trust: bool) -> Any:
             f"{file} is a pickle, which can run any code as it loads. If you trust it, say so with "
             "trust=True, --trust or `model.trust: true`."
         )
-    try:
+    advice = "Install pareflow's `fastai` extra."
+    with explaining("fastai cannot be imported", advice, kind=ImportError):
         from fastai.learner import Learner, load_learner
-    except ImportError as error:
-        raise PareflowError(
-            f"fastai cannot be imported: {first_line(error)}. Install pareflow's `fastai` extra."
-        ) from error
     try:
         with warnings.catch_warnings(action="ignore"):  # that it is a pickle
             learner = load_learner(file, cpu=True)
@@ -89,21 +86,13 @@ def _preprocessing(learner: Any, changes: Mapping[str, Any], file: Path) -> Prep
     resizes = any(getattr(each, "size", None) for each in transforms.values())
     if not resizes and "crop" not in changes:
         raise PareflowError(f"{file} does not resize its images. Give an input shape, or `crop`.")
-    shapes = (
-        [(480, 720), (720, 480)]
-        if resizes
-        else [Preprocessing().updated({"crop": changes["crop"]}).crop]
-    )
+    shapes = [(480, 720), (720, 480)] if resizes else [as_pair(changes["crop"])]
     pattern = 255 * clouds((5, 6, 3), seed=0)
     pictures = [cv2.resize(pattern, shape[::-1]).astype(np.uint8) for shape in shapes]
-    try:
-        loaders = [
-            learner.dls.test_dl([each[..., ::-1].copy()], num_workers=0) for each in pictures
-        ]
+    with explaining(f"{file} does not take one image"):
+        loaders = (learner.dls.test_dl([x[..., ::-1].copy()], num_workers=0) for x in pictures)
         expected = np.stack([loader.one_batch()[0][0] for loader in loaders])
         _, depth, height, width = expected.shape
-    except Exception as error:
-        raise PareflowError(f"{file} does not take one image: {first_line(error)}.") from error
 
     normalise = transforms.get("Normalize")
     own = Preprocessing(

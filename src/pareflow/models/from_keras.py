@@ -11,19 +11,19 @@ import onnx_ir as ir
 from onnx import ModelProto
 
 from pareflow.arrays import Arrays
-from pareflow.errors import PareflowError, first_line
+from pareflow.errors import PareflowError, explaining, first_line
 from pareflow.graph.files import write_onnx
 from pareflow.images.synthetic import made_up
 from pareflow.models.files import require_file
 from pareflow.models.matching import BATCH_SIZES, require_match
-from pareflow.models.tidying import OPSET, Shapes, as_shapes, tidied
+from pareflow.models.tidying import OPSET, InputShapes, as_shapes, default_names, tidied
 
 _TOLERANCE = 5e-3  # Keras may be computing on a GPU, in TF32
 
 
 def keras2onnx(
     model: Any,
-    input_shape: Shapes | None,
+    input_shape: InputShapes | None,
     onnx_path: str | os.PathLike[str],
     *,
     trust: bool = False,
@@ -55,7 +55,7 @@ def load_keras(file: Path, *, trust: bool) -> Any:
         raise PareflowError(f"Keras cannot load {file}: {first_line(error)}.") from error
 
 
-def keras_to_onnx(model: Any, input_shape: Shapes | None) -> ModelProto:
+def keras_to_onnx(model: Any, input_shape: InputShapes | None) -> ModelProto:
     keras = _keras()
     if not isinstance(model, keras.Model):
         raise PareflowError(f"The model is a {type(model).__name__}, not a Keras 3 model.")
@@ -67,13 +67,9 @@ def keras_to_onnx(model: Any, input_shape: Shapes | None) -> ModelProto:
         return flat[0] if len(flat) == 1 else list(flat)
 
     def predict(arrays: Arrays) -> Arrays:
-        try:
+        shapes = " and ".join(str(list(array.shape)) for array in arrays)
+        with explaining(f"{model.name} does not run on {shapes}"):
             return list(keras.tree.flatten(model.predict_on_batch(nested(arrays))))
-        except Exception as error:
-            shapes = " and ".join(str(list(array.shape)) for array in arrays)
-            raise PareflowError(
-                f"{model.name} does not run on {shapes}: {first_line(error)}."
-            ) from error
 
     # A model that rescales inside wants 0 to 255, and would hardly respond to 0 to 1.
     examples = [
@@ -86,17 +82,13 @@ def keras_to_onnx(model: Any, input_shape: Shapes | None) -> ModelProto:
     predict(examples[0])  # for its message
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         file = Path(folder, "model.onnx")
-        try:
+        with explaining(f"Keras could not export {model.name}"):  # or its backend lacks a package
             # Its exporter would take augmentation layers to be training.
             inputs = [keras.Input(s.shape[1:], dtype=s.dtype, name=s.name) for s in specs]
             outputs = model(nested(inputs), training=False)
             flat = keras.Model(inputs, keras.tree.flatten(outputs))
             flat.predict_on_batch(examples[0])  # it exports only a model that has been called
             flat.export(str(file), "onnx", False, opset_version=OPSET)
-        except Exception as error:  # also an ImportError that names what its backend needs
-            raise PareflowError(
-                f"Keras could not export {model.name}: {first_line(error)}."
-            ) from error
         converted = ir.load(file)
         _name_outputs(converted, sorted(outputs) if isinstance(outputs, dict) else [])
         _subtract_by_adding(converted)
@@ -108,16 +100,13 @@ def keras_to_onnx(model: Any, input_shape: Shapes | None) -> ModelProto:
 
 
 def _keras() -> Any:
-    try:
+    advice = "Install pareflow's `keras` extra."
+    with explaining("Keras cannot be imported", advice, kind=ImportError):
         import keras
-    except ImportError as error:
-        raise PareflowError(
-            f"Keras cannot be imported: {first_line(error)}. Install pareflow's `keras` extra."
-        ) from error
     return keras
 
 
-def _input_specs(model: Any, input_shape: Shapes | None) -> list[Any]:
+def _input_specs(model: Any, input_shape: InputShapes | None) -> list[Any]:
     declared = getattr(model, "inputs", None) or []  # a subclassed model declares none
     shapes = (
         [list(each.shape) for each in declared] if input_shape is None else as_shapes(input_shape)
@@ -137,8 +126,8 @@ def _input_specs(model: Any, input_shape: Shapes | None) -> list[Any]:
 def _name_outputs(model: ir.Model, keys: list[str]) -> None:
     """They arrive named by number."""
     outputs = list(model.graph.outputs)
-    numbered = ["output"] if len(outputs) == 1 else [f"output_{n}" for n in range(len(outputs))]
-    for output, name in zip(outputs, keys if len(keys) == len(outputs) else numbered, strict=True):
+    names = keys if len(keys) == len(outputs) else default_names("output", len(outputs))
+    for output, name in zip(outputs, names, strict=True):
         output.name = name
 
 

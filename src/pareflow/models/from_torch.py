@@ -3,7 +3,7 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
@@ -16,21 +16,21 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from pareflow.arrays import Arrays
-from pareflow.errors import PareflowError, first_line
+from pareflow.errors import PareflowError, explaining, first_line
 from pareflow.graph.files import write_onnx
 from pareflow.images.synthetic import made_up
 from pareflow.models.matching import BATCH_SIZES, require_match
-from pareflow.models.tidying import OPSET, Shapes, as_shapes, tidied
+from pareflow.models.tidying import OPSET, InputShapes, as_shapes, default_names, tidied
 
-Names = str | Sequence[str] | None
+TensorNames = str | Sequence[str] | None
 
 
 def torch2onnx(
     model: nn.Module,
-    input_shape: Shapes,
+    input_shape: InputShapes,
     onnx_path: str | os.PathLike[str],
-    input_names: Names = None,
-    output_names: Names = None,
+    input_names: TensorNames = None,
+    output_names: TensorNames = None,
 ) -> Path:
     """Export `model` in eval mode and float32, and leave it as it was.
 
@@ -45,35 +45,37 @@ def torch2onnx(
         )
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
-    examples = {
-        batch: [
+    shapes = as_shapes(input_shape)
+
+    def example(batch: int) -> list[torch.Tensor]:
+        return [
             torch.from_numpy(made_up((batch, *shape[1:]), seed=3 * index + batch, span=(0, 1)))
-            for index, shape in enumerate(as_shapes(input_shape))
+            for index, shape in enumerate(shapes)
         ]
-        for batch in (2, *BATCH_SIZES)
-    }
+
     module = deepcopy(model).cpu().float().eval()
-    exported = convert(module, examples, type(model).__name__, input_names, output_names)
+    exported = convert(module, example, type(model).__name__, input_names, output_names)
     return write_onnx(exported, Path(onnx_path))
 
 
 def convert(
     module: nn.Module,
-    examples: dict[int, list[torch.Tensor]],
+    example: Callable[[int], list[torch.Tensor]],
     subject: str,
-    input_names: Names = "images",
-    output_names: Names = "scores",
+    input_names: TensorNames,
+    output_names: TensorNames,
 ) -> ModelProto:
-    """`examples` is by batch size: 2, as a traced 1 would be taken as fixed, and those to check."""
-    inputs, outputs = len(examples[2]), len(_outputs(module, examples[2], subject))
+    """`example` gives inputs of a batch size."""
+    traced = example(2)  # a batch of 1 would be taken as fixed
+    inputs, outputs = len(traced), len(_outputs(module, traced, subject))
     try:
         with _quiet():
             program = torch.onnx.export(
                 module,
-                tuple(examples[2]),
+                tuple(traced),
                 input_names=_named(input_names, "input", inputs),
                 output_names=_named(output_names, "output", outputs),
-                dynamic_shapes=_free_batches(examples[2], module),
+                dynamic_shapes=_free_batches(traced, module),
                 opset_version=OPSET,
                 dynamo=True,
                 optimize=False,
@@ -88,7 +90,7 @@ def convert(
     require_match(
         exported,
         lambda arrays: _outputs(module, list(map(torch.tensor, arrays)), subject),
-        [[tensor.numpy() for tensor in examples[batch]] for batch in BATCH_SIZES],
+        [[tensor.numpy() for tensor in example(batch)] for batch in BATCH_SIZES],
         subject=subject,
         framework="PyTorch",
     )
@@ -96,21 +98,16 @@ def convert(
 
 
 def _outputs(module: nn.Module, inputs: list[torch.Tensor], subject: str) -> Arrays:
-    try:
-        with torch.no_grad():
-            leaves = tree_leaves(module(*inputs))
-    except Exception as error:  # the user's code may raise anything
-        shapes = " and ".join(str(list(tensor.shape)) for tensor in inputs)
-        raise PareflowError(
-            f"{subject} does not run on {shapes}: {first_line(error)}. A shape starts with the "
-            "batch size, as (1, 3, 224, 224) does."
-        ) from error
+    shapes = " and ".join(str(list(tensor.shape)) for tensor in inputs)
+    advice = "A shape starts with the batch size, as (1, 3, 224, 224) does."
+    with explaining(f"{subject} does not run on {shapes}", advice), torch.no_grad():
+        leaves = tree_leaves(module(*inputs))
     return [leaf.numpy() for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
-def _named(given: Names, kind: str, count: int) -> list[str]:
+def _named(given: TensorNames, kind: str, count: int) -> list[str]:
     if given is None:
-        return [kind] if count == 1 else [f"{kind}_{index}" for index in range(count)]
+        return default_names(kind, count)
     names = [given] if isinstance(given, str) else list(given)
     if len(set(names)) != count or len(names) != count:
         raise PareflowError(f"The model has {count} {kind}(s). Give that many names, not {names}.")
@@ -126,13 +123,10 @@ def _free_batches(inputs: list[torch.Tensor], module: nn.Module) -> Any:
 
 
 def _name_the_batch(model: ir.Model) -> None:
-    values = [
-        *model.graph.inputs,
-        *(out for node in model.graph.all_nodes() for out in node.outputs),
-    ]
-    symbols = {value.shape[0] for value in model.graph.inputs if value.shape is not None}
-    symbols = {symbol for symbol in symbols if not isinstance(symbol, int)}
-    for value in values:
+    firsts = {value.shape[0] for value in model.graph.inputs if value.shape is not None}
+    symbols = {size for size in firsts if not isinstance(size, int)}
+    made = (value for node in model.graph.all_nodes() for value in node.outputs)
+    for value in (*model.graph.inputs, *made):
         if value.shape is not None:
             value.shape = ir.Shape(["batch" if size in symbols else size for size in value.shape])
 

@@ -14,9 +14,9 @@ from pareflow.graph.difference import difference
 from pareflow.graph.feed import Feed
 from pareflow.graph.nodes import attribute, precision_of
 from pareflow.graph.sessions import open_session, run_session
-from pareflow.images.preprocessing import Preprocessing, require_normalisation, states_normalisation
+from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.synthetic import made_up
-from pareflow.models.card import Card
+from pareflow.models.card import Card, states_normalisation
 from pareflow.models.matching import TOLERANCE
 from pareflow.models.metadata import card_in, with_card
 
@@ -30,7 +30,10 @@ def adopt(model: ModelProto, file: Path, changes: Mapping[str, Any]) -> ModelPro
     if len(model.graph.output) != 1:
         names = some_of([output.name for output in model.graph.output])
         raise PareflowError(f"{file} gives {names}. A classifier has one output: the scores.")
-    preprocessing = card.preprocessing.updated(changes) if card else _stated(feed, changes, file)
+    card = card and card.with_preprocessing(changes)
+    preprocessing = (
+        card.preprocessing if card else stated_preprocessing(file, feed, changes or None)
+    )
     images = made_up((feed.batch + 2, *preprocessing.shape), preprocessing=preprocessing)
     scores = np.concatenate([x for (x,) in feed.run(open_session(model, 0), images, trimmed=True)])
     if len(scores) != len(images) or sum(size > 1 for size in scores.shape[1:]) != 1:
@@ -51,16 +54,23 @@ def adopt(model: ModelProto, file: Path, changes: Mapping[str, Any]) -> ModelPro
             "batch size."
         )
     card = card or Card("", preprocessing, scores.shape[1])
-    assumed = card.assumed_normalisation and not states_normalisation(changes)
-    card = replace(card, preprocessing=preprocessing, assumed_normalisation=assumed)
     return with_card(fitted, replace(card, source=file.name))
 
 
-def _stated(feed: Feed, changes: Mapping[str, Any], file: Path) -> Preprocessing:
-    require_normalisation(changes, file)
+def stated_preprocessing(
+    model: Path, feed: Feed, changes: Mapping[str, Any] | None
+) -> Preprocessing:
+    """For a model with no card. An empty `changes`, unlike none, asks for ImageNet's values."""
+    if changes != {} and not states_normalisation(changes or {}):
+        raise PareflowError(  # a guess would give a model that runs, and is wrong
+            f"{model} does not say how it takes photographs, so give `mean` and `std` in its "
+            "preprocessing (--preprocessing, or `model.preprocessing`). ImageNet's are "
+            "{mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}, and pixels from 0 to 255 "
+            "are {mean: [0], std: [0.003921569]}."
+        )
     layout = {"channels_last": feed.channels_last, "channels": "grey" if feed.grey else "rgb"}
     size = {"crop": feed.size} if all(feed.size) else {}
-    return Preprocessing().updated({**layout, **size, **changes})
+    return Preprocessing().updated({**layout, **size, **(changes or {})})
 
 
 def _with_free_batch(

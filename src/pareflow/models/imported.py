@@ -12,7 +12,7 @@ from onnx.inliner import inline_local_functions
 from pareflow.errors import PareflowError, some_of
 from pareflow.graph.files import made_whole, read_onnx, write_onnx
 from pareflow.graph.macs import macs_by_node
-from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.preprocessing import as_pair
 from pareflow.models.card import ONNX, Cost, Description
 from pareflow.models.files import companions, framework_of, require_file
 from pareflow.models.import_onnx import adopt
@@ -37,7 +37,7 @@ def import_model(
     model, shape = load_keras(file, trust=trust), None
     declared = model.inputs[0].shape if getattr(model, "inputs", None) else (None, None, None, 3)
     if "crop" in changes and None in declared[1:]:
-        sides = iter(Preprocessing().updated({"crop": changes["crop"]}).crop)
+        sides = iter(as_pair(changes["crop"]))
         shape = (1, *(size or next(sides, 3) for size in declared[1:]))
     converted = keras_to_onnx(model, shape)
     return adopt(converted, file, changes) if changes or needs_card else converted

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from pareflow.errors import PareflowError, first_line
+from pareflow.errors import PareflowError, explaining
 from pareflow.images.imagenet import IMAGENET_CLASSES, imagenet_names
-from pareflow.images.preprocessing import Preprocessing, states_normalisation
-from pareflow.models.card import ASSUMED_NORMALISATION, Card
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.card import ASSUMED_NORMALISATION, Card, states_normalisation
 from pareflow.models.classifier import Classifier, example_input
 from pareflow.models.files import names_code
 from pareflow.models.sources import Source, no_classifier, open_source
@@ -78,14 +78,9 @@ def _differ(one: nn.Module, other: nn.Module) -> bool:
 
 def count_outputs(module: nn.Module, preprocessing: Preprocessing, source: str) -> int:
     example = example_input(preprocessing, batch=2)
-    try:
-        with torch.no_grad():
-            scores = module(example)
-    except Exception as error:  # the user's code may raise anything
-        raise PareflowError(
-            f"{source} does not run on a batch of shape {list(example.shape)}: "
-            f"{first_line(error)}. Set `crop` and `channels` in its preprocessing."
-        ) from error
+    failure = f"{source} does not run on a batch of shape {list(example.shape)}"
+    with explaining(failure, "Set `crop` and `channels` in its preprocessing."), torch.no_grad():
+        scores = module(example)
     if not isinstance(scores, torch.Tensor) or scores.ndim != 2 or len(scores) != len(example):
         returned = list(scores.shape) if isinstance(scores, torch.Tensor) else type(scores).__name__
         raise PareflowError(

@@ -19,10 +19,6 @@ def with_card(model: onnx.ModelProto, card: Card) -> onnx.ModelProto:
     return model
 
 
-def has_card(model: onnx.ModelProto) -> bool:
-    return any(entry.key == _KEY for entry in model.metadata_props)
-
-
 def card_in(model: onnx.ModelProto, file: object) -> Card | None:
     entries = {entry.key: entry.value for entry in model.metadata_props}
     return Card.loads(entries[_KEY], file) if _KEY in entries else None
@@ -39,6 +35,7 @@ def is_our_model(file: Path) -> bool:
     if file.name != ONNX:
         return Description.find(file.parent) is not None
     try:
-        return has_card(model := read_onnx(file)) or model.producer_name == PRODUCER
+        model = read_onnx(file)
     except PareflowError:
         return False
+    return model.producer_name == PRODUCER or any(e.key == _KEY for e in model.metadata_props)

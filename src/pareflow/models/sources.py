@@ -4,14 +4,14 @@ import math
 import re
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from contextlib import AbstractContextManager
 from copy import deepcopy
 from importlib import import_module
 from typing import Any, cast
 
 from torch import nn
 
-from pareflow.errors import PareflowError, did_you_mean, first_line
+from pareflow.errors import PareflowError, did_you_mean, explaining, first_line
 from pareflow.images.imagenet import IMAGENET_CLASSES
 from pareflow.images.preprocessing import Preprocessing
 
@@ -92,7 +92,8 @@ class _Timm(Source):
         outputs = getattr(timm.get_pretrained_cfg(self._name), "num_classes", 0)
         if 0 < outputs <= _WIDEST_EMBEDDING and outputs != IMAGENET_CLASSES:
             raise no_classifier(f"timm:{self._name}", outputs)
-        return _download(f"timm:{self._name}", lambda: self._create(self._name, pretrained=True))
+        with _downloading(f"timm:{self._name}"):
+            return self._create(self._name, pretrained=True)
 
 
 class _Torchvision(Source):
@@ -121,7 +122,7 @@ class _Torchvision(Source):
         self._weights = tags.get(self._tag, tags["DEFAULT"])
 
     def architecture(self, outputs: int | None = None) -> nn.Module:
-        options: dict[str, Any] = {"num_classes": outputs or 1000}
+        options: dict[str, Any] = {"num_classes": outputs or IMAGENET_CLASSES}
         if self._name in self._RESCALING:
             options |= {"transform_input": self._tag != "None", **self._RESCALING[self._name]}
         if self._name.startswith("vit_"):
@@ -141,7 +142,8 @@ class _Torchvision(Source):
     def pretrained(self) -> nn.Module:
         if self._tag == "None":
             return self.architecture()
-        return _download(f"torchvision:{self._name}", lambda: self._create(weights=self._weights))
+        with _downloading(f"torchvision:{self._name}"):
+            return cast(nn.Module, self._create(weights=self._weights))
 
     def preprocessing(self, module: nn.Module) -> Preprocessing:
         reference = self._weights.transforms()
@@ -202,11 +204,6 @@ def _located(error: Exception) -> str:
     return f"{error!r} at {frame.filename}, line {frame.lineno}"
 
 
-def _download(source: str, create: Callable[[], nn.Module]) -> nn.Module:
-    try:
-        return create()
-    except Exception as error:  # each hub and HTTP client has exceptions of its own
-        raise PareflowError(
-            f"Could not get the pretrained weights of {source}: {first_line(error)}. Check the "
-            "network, or give a file of weights."
-        ) from error
+def _downloading(source: str) -> AbstractContextManager[None]:
+    advice = "Check the network, or give a file of weights."
+    return explaining(f"Could not get the pretrained weights of {source}", advice)

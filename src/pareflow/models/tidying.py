@@ -13,10 +13,10 @@ from pareflow.graph.opsets import portable
 from pareflow.models.metadata import MODULE_PATH, PRODUCER
 
 OPSET = 18  # the earliest that PyTorch exports
-Shapes = Sequence[int | None] | Sequence[Sequence[int | None]]
+InputShapes = Sequence[int | None] | Sequence[Sequence[int | None]]
 
 
-def as_shapes(given: Shapes) -> list[list[Any]]:
+def as_shapes(given: InputShapes) -> list[list[Any]]:
     """From one shape or a list of them. Only the first size of each may be left open."""
     several = isinstance(given, Sequence) and all(isinstance(each, Sequence) for each in given)
     shapes: Any = given if several and given else [given]
@@ -25,6 +25,10 @@ def as_shapes(given: Shapes) -> list[list[Any]]:
         if not is_sized or not all(isinstance(n, Integral) and int(n) > 0 for n in shape[1:]):
             raise PareflowError(f"{shape!r} is not a shape such as (1, 3, 224, 224).")
     return [list(shape) for shape in shapes]
+
+
+def default_names(kind: str, count: int) -> list[str]:
+    return [kind] if count == 1 else [f"{kind}_{index}" for index in range(count)]
 
 
 def tidied(model: ir.Model) -> ModelProto:

@@ -11,19 +11,19 @@ from safetensors.torch import load_file
 from torch import nn
 
 from pareflow.errors import PareflowError, first_line, some_of
+from pareflow.models.classifier import Tensors
+from pareflow.models.files import require_file
 
 logger = logging.getLogger(__name__)
 
-Weights = dict[str, torch.Tensor]
 
 _CONTAINERS = ("state_dict", "model_state_dict", "model")  # as training scripts save them
 _AVERAGED = ("state_dict_ema", "model_ema", "ema_state_dict", "ema")
 _WRAPPERS = ("module.", "_orig_mod.", "model.")  # DataParallel, torch.compile, Lightning
 
 
-def read_weights(file: Path) -> Weights:
-    if not file.is_file():
-        raise PareflowError(f"There is no file {file}.")
+def read_weights(file: Path) -> Tensors:
+    require_file(file)
     try:
         if file.suffix == ".safetensors":
             return load_file(file)
@@ -56,12 +56,12 @@ def _is_state_dict(value: object) -> bool:
     return isinstance(value, Mapping) and all(map(torch.is_tensor, value.values()))
 
 
-def _tensors(state_dict: Mapping[str, torch.Tensor]) -> Weights:
+def _tensors(state_dict: Mapping[str, torch.Tensor]) -> Tensors:
     """Less the counter that torch's AveragedModel adds."""
     return {name: tensor for name, tensor in state_dict.items() if name != "n_averaged"}
 
 
-def unwrap(weights: Weights, module: nn.Module) -> Weights:
+def unwrap(weights: Tensors, module: nn.Module) -> Tensors:
     """Drop the prefixes that a training wrapper put on every name."""
     expected = module.state_dict().keys()
     while weights and not expected & weights.keys():
@@ -72,7 +72,7 @@ def unwrap(weights: Weights, module: nn.Module) -> Weights:
     return weights
 
 
-def retrained_outputs(weights: Weights, module: nn.Module) -> int | None:
+def retrained_outputs(weights: Tensors, module: nn.Module) -> int | None:
     """The number of classes, if the weights' last layer has another than the module's."""
     heads = [(name, tensor) for name, tensor in module.state_dict().items() if tensor.ndim > 1]
     name, head = heads[-1] if heads else ("", torch.empty(0))
@@ -80,7 +80,7 @@ def retrained_outputs(weights: Weights, module: nn.Module) -> int | None:
     return len(given) if given.shape != head.shape and given.shape[1:] == head.shape[1:] else None
 
 
-def load_weights(module: nn.Module, weights: Weights, origin: object) -> None:
+def load_weights(module: nn.Module, weights: Tensors, origin: object) -> None:
     """Load every tensor of the module, or none, with an error that says what does not fit."""
     expected = module.state_dict()
     faults = {
