@@ -6,7 +6,6 @@ import numpy as np
 
 from pareflow.formats import Stored
 from pareflow.measure.host import Host
-from pareflow.models.artifact import PORTABLE_RUNTIMES
 
 STABLE_SPREAD = 0.1
 
@@ -83,11 +82,3 @@ class Timings(Stored, format="timings", file="timings.json"):
         """The original on the same device, and in the same runtime if it ran there."""
         alike = [t for t in self.originals(timing.batch) if t.device == timing.device]
         return min(alike, key=lambda t: t.runtime != timing.runtime, default=None)
-
-    def fastest_original(self, batch: int, device: str | None = None) -> Timing | None:
-        """As it comes, in ONNX Runtime or PyTorch, unless only another runtime has it there."""
-        return min(
-            (timing for timing in self.originals(batch) if device in (None, timing.device)),
-            key=lambda timing: (timing.runtime not in PORTABLE_RUNTIMES, timing.whole_median),
-            default=None,
-        )

@@ -9,7 +9,6 @@ from pareflow.formats import Stored
 from pareflow.models.card import DESCRIPTION, TENSORS, Description, why_no_module
 
 ORIGINAL = "original"  # the unpruned model's variant
-PORTABLE_RUNTIMES = ("onnxruntime", "torch")  # those of an export and of a checkpoint
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Artifact:
     @property
     def is_portable(self) -> bool:
         """Whether it is a float export or a checkpoint, which other runtimes may take too."""
-        return self.runtime in PORTABLE_RUNTIMES and self.precision == "fp32"
+        return self.runtime in ("onnxruntime", "torch") and self.precision == "fp32"
 
     @property
     def files(self) -> list[Path]:

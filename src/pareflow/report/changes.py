@@ -1,7 +1,6 @@
 """The photographs on which a model's answer is not the original's, with their thumbnails."""
 
 import base64
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -28,26 +27,18 @@ class Change(NamedTuple):
     outcome: str  # `lost`, `gained`, or neither
 
 
-@dataclass(frozen=True)
-class Changes:
-    row: Row
-    shown: list[Change]
-
-
-def changes_in(results: Results) -> list[Changes]:
+def changes_in(results: Results) -> dict[Row, list[Change]]:
     """The recommended model's first. A model that answers alike in two runtimes appears once."""
-    chosen, distinct = results.decision.row, dict[tuple[str, bytes], Row]()
-    for row in (chosen, *results.headline):
+    distinct: dict[tuple[str, bytes], Row] = {}
+    for row in (results.decision.row, *results.headline):
         distinct.setdefault((row.timing.label, row.predictions[:, 0].tobytes()), row)
-    return [
-        Changes(row, _changes(row, results, _SHOWN if row is chosen else _SHOWN_OF_OTHERS))
-        for row in distinct.values()
-        if not row.quality.agrees.all()
-    ]
+    changed = (row for row in distinct.values() if not row.quality.agrees.all())
+    return {row: _changes(row, results) for row in changed}
 
 
-def _changes(row: Row, results: Results, most: int) -> list[Change]:
+def _changes(row: Row, results: Results) -> list[Change]:
     crops, gains = results.evaluation, row.quality.gains
+    most = _SHOWN if row is results.decision.row else _SHOWN_OF_OTHERS
     named = partial(TASKS[results.card.task].describe, names=crops.class_names)
     numbers = sorted(np.flatnonzero(~row.quality.agrees).tolist(), key=lambda n: gains[n] >= 0)
     return [

@@ -3,46 +3,36 @@
 import csv
 import io
 from collections.abc import Mapping
+from contextlib import suppress
+from operator import itemgetter
 
 from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
 from pareflow.errors import PareflowError
-from pareflow.report.numbers import milliseconds
+from pareflow.report.text import milliseconds
 
-Rows = list[dict[str, str]]
-_KEY = ("variant", "runtime", "precision")
-_NEEDED = {
-    *_KEY,
-    "batch",
-    "status",
-    "latency_ms",
-    "overall_speedup",
-    "top1",
-    "agreement",
-    "host",
-    "device",
-}
+CsvRows = list[dict[str, str]]
+_key = itemgetter("variant", "runtime", "precision")
 
 
-def read_results(content: bytes, origin: str) -> Rows:
-    try:
-        reader = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
-        rows = list(reader) if {*(reader.fieldnames or ())} >= _NEEDED else []
-        measured = [(int(row["batch"]), _cell(row)) for row in rows if row["status"] == "ok"]
-    except (ValueError, TypeError, csv.Error):
-        measured = []
-    if not measured:
-        raise PareflowError(f"{origin} is not a results.csv as pareflow writes it.")
-    return rows
+def read_results(content: bytes, origin: str) -> CsvRows:
+    with suppress(KeyError, ValueError, TypeError, csv.Error):
+        rows = list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+        # Whatever the table will read of them must be there.
+        if [
+            (int(r["batch"]), _key(r), _cell(r), _about(rows)) for r in rows if r["status"] == "ok"
+        ]:
+            return rows
+    raise PareflowError(f"{origin} is not a results.csv as pareflow writes it.")
 
 
-def comparison_table(runs: Mapping[str, Rows], batch: int | None) -> Table:
+def comparison_table(runs: Mapping[str, CsvRows], batch: int | None) -> Table:
     """Each speed-up is the one that its own run measured. None is worked out between runs."""
     size = str(batch or next(iter(runs.values()))[0]["batch"])
     cells = {
-        name: {tuple(row[k] for k in _KEY): row for row in rows if row["batch"] == size}
+        name: {_key(row): row for row in rows if row["batch"] == size}
         for name, rows in runs.items()
     }
     measured = [key for run in cells.values() for key, row in run.items() if row["status"] == "ok"]
@@ -62,7 +52,7 @@ def comparison_table(runs: Mapping[str, Rows], batch: int | None) -> Table:
     return table
 
 
-def _about(rows: Rows) -> str:
+def _about(rows: CsvRows) -> str:
     accuracy = "top-1" if rows[0]["top1"] else "agreement"
     return f"on {rows[0]['host']}\n{accuracy} of {rows[0].get('photographs', '?')}"
 
@@ -77,7 +67,7 @@ def _cell(row: Mapping[str, str]) -> str:
     return f"{row['device']} {time}{ratio} {accuracy:.1f}%"
 
 
-def _caption(runs: Mapping[str, Rows]) -> str:
+def _caption(runs: Mapping[str, CsvRows]) -> str:
     caption = "Each speed-up is over the original in its own run, on the same device."
     if len({rows[0]["host"] for rows in runs.values()}) > 1:
         return f"{caption} The hosts differ, so the ratio of two columns' times is no speed-up."

@@ -1,6 +1,5 @@
 """What the report says about each int8 model."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from pareflow.measure.host import Host
@@ -17,15 +16,9 @@ class Int8Gain(NamedTuple):
     reasons: list[str]  # why that is no gain, at some batch size; empty where it always is one
 
 
-@dataclass(frozen=True)
-class Int8Summary:
-    record: Quantization
-    speeds: dict[str, Int8Gain]  # by runtime
-    saturates: bool  # a file needs VNNI, and this host has none
-
-
-def summarise(variant: str, record: Quantization, timings: Timings) -> Int8Summary:
-    host, speeds = timings.host, {}
+def int8_gains(variant: str, record: Quantization, timings: Timings) -> dict[str, Int8Gain]:
+    """By runtime."""
+    speeds = {}
     timed = {(*t.key, t.batch): t.samples_ms for t in timings.timings if t.device == "cpu"}
     for runtime, graph in record.graphs.items():
         gains = {
@@ -35,10 +28,14 @@ def summarise(variant: str, record: Quantization, timings: Timings) -> Int8Summa
         }
         if gains:
             slow = any(gain.low <= 1 for gain in gains.values())
-            speeds[runtime] = Int8Gain(gains, _reasons(graph, host) if slow else [])
+            speeds[runtime] = Int8Gain(gains, _reasons(graph, timings.host) if slow else [])
+    return speeds
+
+
+def saturates(record: Quantization, host: Host) -> bool:
+    """Whether a file needs VNNI, and this host has none."""
     lacks_vnni = host.system.endswith("x86_64") and not _DOT_PRODUCTS & {*host.flags}
-    needs_vnni = any(graph.target == "vnni" for graph in record.graphs.values())
-    return Int8Summary(record, speeds, lacks_vnni and needs_vnni)
+    return lacks_vnni and any(graph.target == "vnni" for graph in record.graphs.values())
 
 
 def _reasons(graph: GraphRecord, host: Host) -> list[str]:

@@ -62,21 +62,12 @@ def _kind(row: Row) -> str:
 
 
 def learning_curves(record: PruningRecord) -> str:
-    trained, best = record.epochs[1:], record.best_epoch
+    epochs, best = record.epochs, record.best_epoch
+    numbers = [each.epoch for each in epochs]  # the first is before any training
     with drawing() as figure:
         axes = figure.subplots()
-        axes.plot(
-            [e.epoch for e in trained],
-            [e.training_loss or 0 for e in trained],
-            ".--",
-            label="training",
-        )
-        axes.plot(
-            [e.epoch for e in record.epochs],
-            [e.validation_loss for e in record.epochs],
-            ".-",
-            label="validation",
-        )
+        axes.plot(numbers[1:], [e.training_loss or 0 for e in epochs[1:]], ".--", label="training")
+        axes.plot(numbers, [e.validation_loss for e in epochs], ".-", label="validation")
         axes.plot(best.epoch, best.validation_loss, "k*", markersize=11, label="kept")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel="Epoch", ylabel="Loss")

@@ -3,22 +3,30 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from pareflow.arrays import Array
 from pareflow.images.crops import Crops
-from pareflow.measure.timings import Timing, Timings
+from pareflow.measure.timings import Timings
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.artifact import Artifact
 from pareflow.models.card import Card
+from pareflow.partition.manifest import Manifest
 from pareflow.prune.record import PruningRecord
 from pareflow.quantize.record import Quantization
 from pareflow.report.config import ReportConfig
 from pareflow.report.decision import Decision, decide
-from pareflow.report.partitions import Split
 from pareflow.report.rows import Row
 from pareflow.tasks import TASKS
 from pareflow.tasks.intervals import Estimate
+
+
+class Split(NamedTuple):
+    folder: Path
+    manifest: Manifest
+    whole_ms: float
+    parts_ms: list[float]
 
 
 @dataclass(frozen=True)
@@ -56,21 +64,27 @@ class Results:
 
     @cached_property
     def decision(self) -> Decision:
-        original = self._row_of(self.timings.fastest_original(self.headline[0].timing.batch))
+        original = self._fastest_original()
         assert original
         chance = TASKS[self.card.task].chance(self.card.outputs)
         return decide(self.headline, original, chance, self.limits)
 
     def original_beside(self, row: Row) -> Row | None:
         """On its device. The one at the first batch size serves for all, so that they compare."""
-        original = self.timings.fastest_original(self.headline[0].timing.batch, row.timing.device)
-        return self._row_of(original, row.timing.batch)
+        original, alike = self._fastest_original(row.timing.device), self.by_batch[row.timing.batch]
+        return original and next(each for each in alike if each.model.key == original.model.key)
 
     def gain(self, row: Row) -> Estimate | None:
         """Its speed-up over that, across runtimes. A GPU's lead over the CPU is no part of it."""
         original = self.original_beside(row)
         return row.speedup_over(original) if original else None
 
-    def _row_of(self, timing: Timing | None, batch: int | None = None) -> Row | None:
-        alike = self.by_batch[batch] if batch else self.headline
-        return next((row for row in alike if timing and row.timing.key == timing.key), None)
+    def _fastest_original(self, device: str | None = None) -> Row | None:
+        """As it comes, in ONNX Runtime or PyTorch, unless only another runtime has it there."""
+        originals = self.timings.originals(self.headline[0].timing.batch)
+        keys = {timing.key for timing in originals if device in (None, timing.device)}
+        return min(
+            (row for row in self.headline if row.model.key in keys),
+            key=lambda row: (not row.model.is_portable, row.timing.whole_median),
+            default=None,
+        )

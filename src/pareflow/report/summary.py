@@ -3,11 +3,9 @@
 import textwrap
 from pathlib import Path
 
-from tabulate import tabulate
-
-from pareflow.report.numbers import milliseconds
 from pareflow.report.results import Results
 from pareflow.report.rows import frontier_of
+from pareflow.report.text import milliseconds, text_table
 from pareflow.report.verdict import verdict_of
 
 _WIDTH = 80
@@ -30,16 +28,9 @@ def write_summary(results: Results, file: Path) -> None:
         )
         for row in sorted(shown.values(), key=lambda row: row.timing.whole_median)
     ]
+    title = f"batch {decision.row.timing.batch} on {results.timings.host.name}"
     accuracy = "top-1" if results.evaluation.labels else "agreement"
-    headings = (
-        "",
-        f"batch {decision.row.timing.batch} on {results.timings.host.name}",
-        "device",
-        "ms",
-        "speed-up",
-        accuracy,
-    )
-    table = tabulate(lines, headings, colalign=["left"] * 3 + ["right"] * 3, disable_numparse=True)
+    table = text_table(lines, ["", title, "device", "ms", "speed-up", accuracy], "lllrrr")
     paragraphs = [textwrap.fill(f"{verdict.headline}. {verdict.grounds}", _WIDTH)]
     paragraphs += [
         textwrap.fill(doubt, _WIDTH, initial_indent="- ", subsequent_indent="  ")

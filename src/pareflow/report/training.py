@@ -1,15 +1,12 @@
 """The training benchmark as text and as CSV."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
-
-from tabulate import tabulate
 
 from pareflow.measure.statistics import ratio_of_means
 from pareflow.measure.training.results import OK, Case, Run, Spread, TrainingResults
 from pareflow.report.spreadsheet import with_interval, write_csv
+from pareflow.report.text import text_table
 from pareflow.tasks.intervals import Estimate
 
 _PARTS = ("forward", "backward", "update", "total")
@@ -98,8 +95,8 @@ def _text(results: TrainingResults) -> str:
     headings = ["variant", "convolution", "batch", "params", "runs", "forward", "backward"]
     headings += ["total", "speed-up", "peak MB", "status"]
     sections = {
-        "Training benchmark": _table(list(settings_of(results).items())),
-        "Summary (mean milliseconds per step; runs are profiles × runs, as made)": _table(
+        "Training benchmark": text_table(list(settings_of(results).items())),
+        "Summary (mean milliseconds per step; runs are profiles × runs, as made)": text_table(
             [_summary_line(case, results) for case in results.cases], headings, "llrrrrrrrrl"
         ),
         **{
@@ -144,16 +141,9 @@ def _detail(case: Case, results: TrainingResults) -> str:
     layers = [[*about, f"{forth:.3f}", f"{back:.3f}"] for *about, forth, back in case.layers]
     return "\n\n".join(
         [
-            _table(list(facts.items())),
-            "Milliseconds: min / mean / max\n" + _table(times, ["profile", *_PARTS], "lrrrr"),
+            text_table(list(facts.items())),
+            "Milliseconds: min / mean / max\n" + text_table(times, ["profile", *_PARTS], "lrrrr"),
             "Convolutions, in milliseconds, from a separate pass\n"
-            + _table(layers, ["layer", "shape", "kernel", "forward", "backward"], "lllrr"),
+            + text_table(layers, ["layer", "shape", "kernel", "forward", "backward"], "lllrr"),
         ]
     )
-
-
-def _table(rows: list[Any], headings: Sequence[str] = (), alignment: str = "") -> str:
-    sides = [{"l": "left", "r": "right"}[letter] for letter in alignment]
-    style = "simple" if headings else "plain"
-    options = {"disable_numparse": True, "colalign": sides if rows else None}
-    return str(tabulate(rows, headings, style, **options))

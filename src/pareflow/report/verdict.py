@@ -1,14 +1,15 @@
 """The decision in words, for the page and the terminal."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pareflow.errors import some_of
 from pareflow.models.card import ASSUMED_NORMALISATION
 from pareflow.report.decision import Contender
-from pareflow.report.numbers import milliseconds
 from pareflow.report.results import Results
 from pareflow.report.rows import Row
+from pareflow.report.text import milliseconds
 
 _FULL_COVERAGE, _UNFOUNDED_COVERAGE = 0.9, 0.5  # shares of the classes
 
@@ -21,7 +22,8 @@ class Verdict:
 
 
 def verdict_of(results: Results) -> Verdict:
-    decision, doubts = results.decision, _doubts(results)
+    kinds = _doubts_of_setting, _doubts_of_photographs, _doubts_of_accuracy, _doubts_of_timing
+    decision, doubts = results.decision, [doubt for kind in kinds for doubt in kind(results)]
     against = _as_original(decision.original)
     if winner := decision.winner:
         opening = "On this evidence, ship" if _is_unfounded(results) else "Ship"
@@ -45,9 +47,8 @@ def _rule(results: Results) -> str:
         limit = f"a {decision.limits.max_accuracy_loss:g}-point loss (report.max_accuracy_loss)"
     else:
         limit = f"{decision.limits.min_agreement:g}% agreement (report.min_agreement)"
-    allowing = (
-        f", allowing for {decision.compared} models compared" if decision.compared > 1 else ""
-    )
+    compared = decision.compared
+    allowing = f", allowing for {compared} models compared" if compared > 1 else ""
     return f"The limit is {limit}, at the worse end of a 95% interval{allowing}."
 
 
@@ -85,91 +86,86 @@ def _coverage(results: Results) -> float:
     return len(set(labels)) / results.card.outputs if labels else 1
 
 
-def _doubts(results: Results) -> list[str]:
-    decision, evaluation, doubts = results.decision, results.evaluation, []
+def _doubts_of_setting(results: Results) -> Iterator[str]:
+    decision, evaluation = results.decision, results.evaluation
     if evaluation.source == "sample":
-        doubts.append(
+        yield (
             "This is demonstration data: overlapping crops of six photographs, with no labels. The "
             "timings are real, but agreement says little about accuracy, and its intervals are "
             "too narrow. Point `data` in params.yaml at your own photographs."
         )
     elif not evaluation.labels:
-        doubts.append(
+        yield (
             "Without labels, only agreement with the original is known. A folder per class in "
             "`data.evaluation` would give the loss in accuracy."
         )
     elif not decision.by_top1:
-        doubts.append(
+        yield (
             f"The original's top-1 is only {decision.original.accuracy.value:.1f}%, so agreement "
             "decides. Check the order of `data.classes`, and the preprocessing."
         )
     if results.card.random_weights:
-        doubts.append(
+        yield (
             "This model has random weights, so only its speed means anything. Set `model.weights`."
         )
     if results.card.assumed_normalisation:
-        doubts.append(ASSUMED_NORMALISATION)
-    doubts += _doubts_of_photographs(results)
-    return doubts + _doubts_of_accuracy(results) + _doubts_of_timing(results)
+        yield ASSUMED_NORMALISATION
 
 
-def _doubts_of_photographs(results: Results) -> list[str]:
-    evaluation, doubts = results.evaluation, []
+def _doubts_of_photographs(results: Results) -> Iterator[str]:
+    evaluation = results.evaluation
     if results.calibration.source == "sample" and evaluation.source != "sample":
-        doubts.append(
+        yield (
             "The models were calibrated on the demonstration photographs, so they may lose more "
             "than they need to. Point `data.calibration` at your own."
         )
     if _coverage(results) < _FULL_COVERAGE:
-        doubts.append(
+        yield (
             f"The evaluation has only {len(set(evaluation.labels or ())):,} of the model's "
             f"{results.card.outputs:,} classes, and says nothing of the loss on the others."
         )
     if evaluation.copies:
-        doubts.append(
+        yield (
             f"{evaluation.copies:,} evaluation file(s) are copies of others, and were not counted."
         )
     if unreadable := results.unreadable:
-        doubts.append(
+        yield (
             f"{len(unreadable):,} photograph(s) could not be read, and were left out: "
             f"{some_of(unreadable)}."
         )
-    return doubts
 
 
-def _doubts_of_accuracy(results: Results) -> list[str]:
+def _doubts_of_accuracy(results: Results) -> Iterator[str]:
     """About the most hopeful of the faster models that could still go either way."""
     evaluation = results.evaluation
     undecided = [each for each in results.decision.passed_over if each.undecided]
     if not undecided:
-        return []
+        return
     best = min(undecided, key=lambda each: each.photographs_needed or math.inf)
     opening = (
         f"{len(evaluation):,} photographs are too few to decide on {best.row.timing.title}, which "
         f"{_speed(best.row, results)}, and {_quality(best)}."
     )
-    if best.photographs_needed:
-        cure = f"At that rate, about {best.photographs_needed:,} would settle it."
-    elif best.quality.value < best.floor:
-        cure = "It is probably past the limit; more photographs would settle it."
-    else:
-        return [f"{opening} That is at the limit, which no number of them would show. Loosen it."]
     left_out = len(evaluation.unreadable) + evaluation.withheld + evaluation.copies
-    unused = evaluation.available - len(evaluation) - left_out
-    more = " Raise `data.evaluation_images`." if unused > 0 else ""
-    return [f"{opening} {cure}{more}"]
+    has_unused = evaluation.available > len(evaluation) + left_out
+    more = " Raise `data.evaluation_images`." if has_unused else ""
+    if best.photographs_needed:
+        yield f"{opening} At that rate, about {best.photographs_needed:,} would settle it.{more}"
+    elif best.quality.value < best.floor:
+        yield f"{opening} It is probably past the limit; more photographs would settle it.{more}"
+    else:
+        yield f"{opening} That is at the limit, which no number of them would show. Loosen it."
 
 
-def _doubts_of_timing(results: Results) -> list[str]:
+def _doubts_of_timing(results: Results) -> Iterator[str]:
     decision = results.decision
-    doubts, longer = [], "A larger `latency.seconds`, on a quiet machine, would settle it."
+    longer = "A larger `latency.seconds`, on a quiet machine, would settle it."
     if tied := next((each for each in decision.passed_over if each.qualifies), None):
-        doubts.append(
+        yield (
             f"The timings overlap: {tied.row.timing.title} is accurate enough, and "
             f"{_speed(tied.row, results)}. {longer}"
         )
     elif second := decision.close_second:
-        doubts.append(f"The timings overlap: {second.row.timing.title} may be as fast. {longer}")
+        yield f"The timings overlap: {second.row.timing.title} may be as fast. {longer}"
     elif decision.winner and not decision.row.timing.stable:
-        doubts.append(f"Its timing was unstable, so the speed-up may be off. {longer}")
-    return doubts
+        yield f"Its timing was unstable, so the speed-up may be off. {longer}"
