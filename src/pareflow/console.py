@@ -11,6 +11,8 @@ from pathlib import Path
 
 from pareflow.errors import PareflowError
 
+logger = logging.getLogger("pareflow")
+
 _PIPELINE_EXTRA = (
     *("dvc", "jinja2", "matplotlib", "onnxscript", "safetensors", "snakemake", "timm", "torch"),
     "torchvision",
@@ -23,7 +25,6 @@ def console(prefix: str) -> Iterator[None]:
     """Show the library's log, and end with one message, not a traceback, on a user's error."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(prefix)s: %(message)s", defaults={"prefix": prefix}))
-    logger = logging.getLogger("pareflow")
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
@@ -54,7 +55,6 @@ def logged_to(file: Path) -> Iterator[None]:
     file.parent.mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(file, "w", "utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logger = logging.getLogger("pareflow")
     logger.addHandler(handler)
     try:
         yield

@@ -10,10 +10,8 @@ from pareflow.quantize.float_model import FloatModel
 
 
 def write_cache(step: Step) -> None:
-    model, config = (
-        FloatModel.load(step.artifact("export").file),
-        CalibrationConfig.of(step.params.quantize),
-    )
+    model = FloatModel.load(step.artifact("export").file)
+    config = CalibrationConfig.of(step.params.quantize)
     photographs = Crops.load(step.photographs("calibration"))
     calibrate(model, photographs.fit, config, allowed_threads()).write(step.output / CACHE)
 

@@ -8,10 +8,8 @@ from pareflow.models.artifact import Artifact
 
 
 def paddle(step: Step) -> list[Artifact]:
-    photographs, config = (
-        Crops.load(step.photographs("calibration")),
-        PaddleConfig.of(step.params.paddle),
-    )
+    photographs = Crops.load(step.photographs("calibration"))
+    config = PaddleConfig.of(step.params.paddle)
     return build_paddle(step.artifact("export"), photographs, config, step.output)
 
 

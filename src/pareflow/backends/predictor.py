@@ -3,11 +3,10 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pareflow.arrays import Array
 from pareflow.backends.registry import find_backend
 from pareflow.backends.runner import Closing
 from pareflow.errors import PareflowError
@@ -46,7 +45,7 @@ class Predictor(Closing):
             raise PareflowError(f"The model gives NaN for {photograph}.")
         return str(self.classes[best])
 
-    def scores(self, photographs: Iterable[str | os.PathLike[str]]) -> NDArray[Any]:
+    def scores(self, photographs: Iterable[str | os.PathLike[str]]) -> Array:
         """Photographs × classes, from one batch."""
         images = [
             preprocess(read_photograph(Path(file)), self.preprocessing) for file in photographs

@@ -66,23 +66,16 @@ def prune(
     from pareflow.prune import variant
     from pareflow.tasks import TASKS
 
-    names, attempts = (
-        [TENSORS, DESCRIPTION, PruningRecord.FILE, ONNX],
-        output / ".pareflow-attempts",
-    )
+    names = [TENSORS, DESCRIPTION, PruningRecord.FILE, ONNX]
+    attempts = output / ".pareflow-attempts"
     with host_lock(exclusive=config.is_timed()), delivering(output, names, is_our_model) as draft:
         model, photographs = _load(source, weights, preprocessing, trust), None
         save_checkpoint(model, original := draft / "inputs")
         if images:
-            card = model.card
+            card, crops = model.card, original / "calibration"
             labeller = TASKS[card.task].labeller(card.outputs, card.class_names, classes)
             photographs = draw_from_folder(
-                images,
-                original / "calibration",
-                card.preprocessing,
-                max_images,
-                labeller,
-                config.seed,
+                images, crops, card.preprocessing, max_images, labeller, config.seed
             )
         # An interrupted run resumes only with the very same inputs.
         inputs = config, [sha256_of(file) for file in sorted(original.rglob("*.*"))]

@@ -16,6 +16,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from pydantic import BaseModel
+
 from pareflow.errors import PareflowError, did_you_mean
 from pareflow.flow.digests import read_memo, write_whole
 from pareflow.flow.pipeline import STATE, Stage
@@ -29,8 +31,7 @@ _GPU = re.compile(r"(^|,)(gres[/:])?gpu\b")
 _MEASURE_HERE = "PAREFLOW_MEASURE_HERE"
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(BaseModel, frozen=True):
     name: str
     cpus: int  # as Slurm counts them
     gpus: int
@@ -39,7 +40,7 @@ class Node:
     @classmethod
     def remembered(cls) -> Self | None:
         known = read_memo(_NODE)
-        return cls(host=Host(**known.pop("host")), **known) if known else None
+        return cls(**known) if known else None
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Cluster:
         last = Node.remembered()
         node = last if last and not ask else _ask(options, last)
         if ask:
-            write_whole(_NODE, json.dumps(asdict(node)))
+            write_whole(_NODE, node.model_dump_json())
         return cls(options, node)
 
     def resources(self, stage: Stage, cores: int) -> dict[str, Any]:
@@ -132,13 +133,12 @@ def _ask(options: Mapping[str, Any], last: Node | None) -> Node:
     # As the steps are run. `srun --exclusive` by itself would bind its one task to one CPU.
     task = f'srun --cpus-per-task="$SLURM_JOB_CPUS_PER_NODE" "$0" -m {__name__}'
     found = json.loads(_run("salloc", *flags, "sh", "-c", task, sys.executable).splitlines()[-1])
-    return Node(host=Host(**found.pop("host")), gpus=int(gpus), **found)
+    return Node(gpus=gpus, **found)
 
 
 def _run(*command: str) -> str:
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join(["src", os.environ.get("PYTHONPATH", "")])
-    }
+    search = os.pathsep.join(["src", os.environ.get("PYTHONPATH", "")])
+    environment = os.environ | {"PYTHONPATH": search}
     try:
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
     except FileNotFoundError:

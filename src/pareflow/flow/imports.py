@@ -26,6 +26,7 @@ _BOOKKEEPING = (
 # Hosts differ in these, and a portable step must not rerun for that. The host's fingerprint has
 # those for the GPU, Paddle's are pinned apart, and a framework counts if `model.source` needs it.
 _OPTIONAL = ("cuda", "pycuda", "triton", "fastai", "keras", "paddle", "paddleslim", "x2paddle")
+_TYPE_CHECKING = ("TYPE_CHECKING", "typing.TYPE_CHECKING")
 
 
 @dataclass
@@ -126,10 +127,7 @@ def _imported_names(file: Path, package: str) -> list[str]:
 def _runtime_nodes(node: ast.AST) -> Iterator[ast.AST]:
     yield node
     children: Iterable[ast.AST] = ast.iter_child_nodes(node)
-    if (
-        isinstance(node, ast.If)
-        and ast.unparse(node.test).removeprefix("typing.") == "TYPE_CHECKING"
-    ):
+    if isinstance(node, ast.If) and ast.unparse(node.test) in _TYPE_CHECKING:
         children = node.orelse
     for child in children:
         if not isinstance(child, ast.expr):

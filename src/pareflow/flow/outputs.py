@@ -90,10 +90,8 @@ def set_aside(file: Path) -> None:
 
 
 def _strays_in(folder: Path) -> list[Path]:
-    files = [file for file in _files_in(folder) if file != folder / RECEIPT]
-    files = [
-        file for file in files if not _DVC_DRAFT.fullmatch(file.name) and file.name != _UNBUILT
-    ]
+    found = (file for file in _files_in(folder) if file != folder / RECEIPT)
+    files = [f for f in found if f.name != _UNBUILT and not _DVC_DRAFT.fullmatch(f.name)]
     if receipt := Receipt.find(folder):
         return [f for f in files if f.relative_to(folder).as_posix() not in receipt.outputs]
     if not files:

@@ -1,14 +1,17 @@
 """The stages of `dvc.yaml`, resolved by DVC's own templating."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from graphlib import TopologicalSorter
+from operator import getitem
 from pathlib import Path
 from typing import Any, Self
 
 from pareflow.errors import PareflowError
 from pareflow.flow.dvc_internals import resolve_stages
-from pareflow.flow.settings import PARAMS_FILE, Settings, read_settings, read_yaml
+from pareflow.flow.settings import PARAMS_FILE, Settings, child, read_settings, read_yaml
+from pareflow.params import Params
+from pareflow.sections import Section
 
 PIPELINE_FILE = Path("dvc.yaml")
 SCRIPTS = Path("workflow/scripts")
@@ -23,6 +26,7 @@ class Stage:
     name: str  # `prune@half`
     command: str
     params: dict[str, Any]  # the declared keys, with their values as written
+    sections: list[Section]  # the validated values of those keys that are whole sections
     deps: tuple[Path, ...]
     output: Path
     cached: bool  # by DVC, which pushes only what it caches
@@ -46,21 +50,17 @@ class Stage:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """The workspace in the current folder: its settings, and the stages that build something."""
+    """The workspace in the current folder: its parameters, and the stages that build something."""
 
-    settings: Settings
+    params: Params
     stages: dict[str, Stage]
 
     @classmethod
     def load(cls) -> Self:
         settings = read_settings()
         resolved = resolve_stages(read_yaml(PIPELINE_FILE), PIPELINE_FILE)
-        stages = [
-            _stage(name, body, settings)
-            for name, body in resolved.items()
-            if name not in (PROBE, VERIFY)
-        ]
-        return cls(settings, {stage.name: stage for stage in stages})
+        builders = (name for name in resolved if name not in (PROBE, VERIFY))
+        return cls(settings.params, {n: _stage(n, resolved[n], settings) for n in builders})
 
     def upstream(self, stage: Stage) -> list[Stage]:
         return [other for other in self.stages.values() if any(map(other.feeds, stage.deps))]
@@ -86,19 +86,21 @@ def _stage(name: str, body: dict[str, Any], settings: Settings) -> Stage:
     params = {}
     for key in body.get("params", []):
         try:
-            params[key] = settings.lookup(key)
+            params[key] = reduce(getitem, key.split("."), settings.written)
         except KeyError:
             raise PareflowError(
                 f"{PARAMS_FILE} has no `{key}`, which DVC needs because stage {name} declares it. "
                 "Put it back; a section may be just `{}`."
             ) from None
-    meta, sections = body.get("meta", {}), settings.sections(params)
+    values = (reduce(child, key.split("."), settings.params) for key in params)
+    meta, sections = body.get("meta", {}), [each for each in values if isinstance(each, Section)]
     deps, timed = tuple(map(Path, body.get("deps", []))), any(s.is_timed() for s in sections)
     exclusive = meta.get("exclusive", False) or timed
     return Stage(
         name=name,
         command=body["cmd"],
         params=params,
+        sections=sections,
         deps=deps,
         output=Path(output),
         cached=flags.get("cache", True),

@@ -50,8 +50,8 @@ def probe(pipeline: Pipeline, digests: Digests, host: Host) -> dict[Path, str]:
     It refuses a run that would destroy a file of the user's.
     """
     make_user_modules_importable()
-    stages, settings = pipeline.stages.values(), pipeline.settings
-    sections = [section for stage in stages for section in settings.sections(stage.params)]
+    stages = pipeline.stages.values()
+    sections = [section for stage in stages for section in stage.sections]
     named = [path for section in sections for path in section.user_files().values()]
     require_inputs_elsewhere([*named, *_opened_by_the_model(pipeline, digests)], pipeline)
     require_no_strays(stage.output for stage in stages)
@@ -129,8 +129,7 @@ def _finding(
     script = SCRIPTS / f"{stage.step}.py"
     if not script.is_file():
         raise PareflowError(f"Stage {stage.name} needs the script {script}.")
-    sections = pipeline.settings.sections(stage.params)
-    params, opened = pipeline.settings.params, []
+    params, opened = pipeline.params, []
     followed = partial(imports_of, script, unused=() if stage.host_bound else [_CHOOSES_BY_TIME])
     imports = followed(modules := _configs_of(stage, params))
     backends = []
@@ -141,6 +140,7 @@ def _finding(
     if _BUILDS_THE_MODEL in imports.files:
         imports = followed(modules + params.model.user_modules())
         opened = _opened_by_the_model(pipeline, digests)
+    named = {key: path for each in stage.sections for key, path in each.user_files().items()}
     return _dumps(
         {
             "code": {
@@ -149,9 +149,9 @@ def _finding(
             },
             "backends": backends,
             "libraries": dict(sorted(imports.libraries.items())),
-            "files": {k: _content(p, digests) for s in sections for k, p in s.user_files().items()},
+            "files": {key: _content(path, digests) for key, path in named.items()},
             "opened": [digests(path) for path in opened],
-            "host": asdict(host()) if any(s.is_timed() for s in sections) else None,
+            "host": asdict(host()) if any(s.is_timed() for s in stage.sections) else None,
         }
     )
 
@@ -169,7 +169,7 @@ def _dumps(content: Mapping[str, Any]) -> str:
 
 
 def _opened_by_the_model(pipeline: Pipeline, digests: Digests) -> list[Path]:
-    model = pipeline.settings.params.model
+    model = pipeline.params.model
     if not names_code(model.source):
         return []
     code = imports_of(None, model.user_modules()).files

@@ -80,10 +80,7 @@ def stale_stages(pipeline: Pipeline, digests: Digests) -> dict[str, str]:
     reasons: dict[str, str] = {}
     for stage in pipeline.in_order():
         waiting = [other.name for other in pipeline.upstream(stage) if other.name in reasons]
-        if (
-            reason := f"follows {some_of(waiting)}"
-            if waiting
-            else why_stale(stage, pipeline, digests)
-        ):
+        reason = f"follows {some_of(waiting)}" if waiting else why_stale(stage, pipeline, digests)
+        if reason:
             reasons[stage.name] = reason
     return reasons

@@ -1,10 +1,7 @@
 """Reading `params.yaml`."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from ruamel.yaml.error import YAMLError
@@ -12,28 +9,14 @@ from ruamel.yaml.error import YAMLError
 from pareflow.errors import PareflowError
 from pareflow.explanations import explain
 from pareflow.params import Params
-from pareflow.sections import Section
 from pareflow.yaml_limits import parse_yaml, require_size
 
 PARAMS_FILE = Path("params.yaml")
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     params: Params
     written: dict[str, Any]  # without defaults, as DVC sees it
-
-    def lookup(self, key: str) -> Any:
-        """The value written at a dotted key. Raises KeyError if there is none."""
-        value = self.written
-        for name in key.split("."):
-            value = value[name]
-        return value
-
-    def sections(self, keys: Iterable[str]) -> list[Section]:
-        """The validated values of those dotted keys that are whole sections."""
-        values = (reduce(child, key.split("."), self.params) for key in keys)
-        return [value for value in values if isinstance(value, Section)]
 
 
 def child(parent: Any, name: str) -> Any:

@@ -51,7 +51,7 @@ class Step:
     @property
     def backends(self) -> list[str]:
         """Those that the parameters give this stage. An edit to any other does not rerun it."""
-        return backends_of(self._stage.step, self.variant, self._pipeline.settings.params)
+        return backends_of(self._stage.step, self.variant, self._pipeline.params)
 
     def artifacts(self, *steps: str) -> list[Artifact]:
         """The models that earlier steps made, or could not make, for this stage."""
@@ -115,7 +115,7 @@ def run_step(work: Work) -> None:
         with (
             lock(STATE / "locks" / name, holder="an earlier run of this step"),
             host_lock(exclusive=stage.exclusive),
-            trusting(pipeline.settings.params.model.source),
+            trusting(pipeline.params.model.source),
         ):
             _bring_up_to_date(stage, pipeline, work)
         if os.environ.get("DVC_STAGE") == name:  # DVC would now delete a file saved meanwhile
@@ -140,7 +140,7 @@ def _build(stage: Stage, pipeline: Pipeline, work: Work, digests: Digests) -> No
     draft.mkdir(parents=True)
     states = STATE / "attempts" / stage.name
     state = states / hashlib.sha256(json.dumps(asdict(recipe), sort_keys=True).encode()).hexdigest()
-    params = cast(Params, _Declared(pipeline.settings.params, stage.params))
+    params = cast(Params, _Declared(pipeline.params, stage.params))
     started, status, reason = time.monotonic(), "ok", ""
     try:
         try:
@@ -150,7 +150,7 @@ def _build(stage: Stage, pipeline: Pipeline, work: Work, digests: Digests) -> No
             _stand_in_for_files(stage, pipeline, draft, reason)
             made = [
                 Artifact(stage.variant or ORIGINAL, *kind, status="skipped", reason=reason)
-                for kind in models_of(stage.step, stage.variant, pipeline.settings.params)
+                for kind in models_of(stage.step, stage.variant, pipeline.params)
             ]
         if made:
             save_artifacts(made, draft)

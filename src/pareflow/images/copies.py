@@ -42,7 +42,7 @@ class PerceptualHash(NamedTuple):
 
 
 class Seen:
-    """Fingerprints, numbered in the order in which they were added."""
+    """Hashes, numbered in the order in which they were added."""
 
     def __init__(self, capacity: int) -> None:
         self._count, self._exact = 0, dict[str, int]()

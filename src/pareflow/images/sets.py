@@ -155,19 +155,19 @@ def _draw(
                 continue
             files.add(photograph.digest)
             crop, label = resize_and_crop(pixels, preprocessing), labels.get(photograph)
-            fingerprint = PerceptualHash.of(pixels, crop, encoding)
-            for twin in (chosen[number] for number in seen.identical(fingerprint)):
+            hashed = PerceptualHash.of(pixels, crop, encoding)
+            for twin in (chosen[number] for number in seen.identical(hashed)):
                 if labels.get(twin) != label:
                     raise _two_classes(pool, twin, photograph)
-            if matches(taken, fingerprint):
+            if matches(taken, hashed):
                 withheld += 1
             # Under another class a mere likeness is no copy: a small defect may be what counts.
-            elif any(labels.get(chosen[n]) == label for n in matches(seen, fingerprint)):
+            elif any(labels.get(chosen[n]) == label for n in matches(seen, hashed)):
                 copies += 1
             else:
                 stream.write(crop.tobytes())
                 chosen.append(photograph)
-                seen.add(fingerprint)
+                seen.add(hashed)
     if not chosen:
         raise PareflowError(
             f"No photograph is left for {folder.name}: of the {len(pool.photographs)} in "

@@ -1,11 +1,11 @@
 """Made-up inputs, for checking or timing a model where there are no photographs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from pareflow.arrays import Array
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import normalise
 
@@ -20,11 +20,11 @@ def made_up(
     batched: bool = True,
     preprocessing: Preprocessing | None = None,
     span: tuple[float, float] = (-2, 2),
-) -> NDArray[Any]:
+) -> Array:
     """An input within the range of real ones, as far as `preprocessing` or else `span` tells it."""
     count, *sizes = shape if batched else (1, *shape)
 
-    def item(number: int) -> NDArray[Any]:
+    def item(number: int) -> Array:
         if preprocessing and tuple(sizes) == preprocessing.shape:
             return _picture(preprocessing, number)
         if np.dtype(dtype) == np.uint8:

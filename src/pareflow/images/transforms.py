@@ -3,12 +3,11 @@
 A photograph is height × width × 3 bytes, in OpenCV's blue-green-red order.
 """
 
-from typing import Any
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from pareflow.arrays import Array
 from pareflow.images.preprocessing import Preprocessing
 
 Pixels = NDArray[np.uint8]
@@ -64,7 +63,7 @@ def zoomed(crop: Pixels, random: np.random.Generator) -> Pixels:
     return np.asarray(cv2.resize(window, (width, height), interpolation=cv2.INTER_CUBIC))
 
 
-def swap_channels(crop: Pixels, channels: str) -> NDArray[Any]:
+def swap_channels(crop: Pixels, channels: str) -> Array:
     """From blue-green-red to the model's order."""
     if channels == "grey":
         return cv2.cvtColor(crop, cv2.COLOR_BGR2GRAY)[..., np.newaxis]
@@ -80,9 +79,7 @@ def normalise(crop: Pixels, preprocessing: Preprocessing) -> NDArray[np.float32]
     return np.ascontiguousarray(np.moveaxis(image, 0, -1) if preprocessing.channels_last else image)
 
 
-def _resample_rows(
-    image: NDArray[Any], resized: int, kept: int, preprocessing: Preprocessing
-) -> Pixels:
+def _resample_rows(image: Array, resized: int, kept: int, preprocessing: Preprocessing) -> Pixels:
     """The middle `kept` rows of the image, had it been resized to `resized` rows."""
     scale = len(image) / resized
     stretch = max(scale, 1)  # shrinking widens the filter: that is the antialiasing
@@ -103,7 +100,7 @@ def _resample_rows(
     return np.asarray(np.clip(resampled + 0.5, 0, 255), np.uint8)
 
 
-def _filter(x: NDArray[Any], interpolation: str) -> NDArray[Any]:
+def _filter(x: Array, interpolation: str) -> Array:
     if interpolation == "bilinear":
         return np.where(x < 1, 1 - x, 0)
     # Keys' cubic with a = -0.5, as in Pillow. OpenCV's own has a = -0.75.

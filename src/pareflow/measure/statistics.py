@@ -3,12 +3,12 @@
 import math
 from bisect import bisect
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import stats
 
+from pareflow.arrays import Array
 from pareflow.tasks.intervals import CONFIDENCE, Estimate
 
 
@@ -20,7 +20,7 @@ def speedup(baseline: ArrayLike, candidate: ArrayLike) -> Estimate:
     """
     before, after = _median_by_rounds(baseline), _median_by_rounds(candidate)
 
-    def ratio(rounds: NDArray[Any]) -> float:
+    def ratio(rounds: Array) -> float:
         return before(rounds) / after(rounds)
 
     rounds = np.arange(np.shape(baseline)[0])
@@ -36,14 +36,14 @@ def speedup(baseline: ArrayLike, candidate: ArrayLike) -> Estimate:
     return Estimate(ratio(rounds), float(low), float(high))
 
 
-def _median_by_rounds(samples: ArrayLike) -> Callable[[NDArray[Any]], float]:
+def _median_by_rounds(samples: ArrayLike) -> Callable[[Array], float]:
     """The median of any draw of rounds. Sorted once, as a quick engine has 10,000 calls in each."""
     values = np.asarray(samples)
     rounds, order = len(values), np.argsort(values, axis=None)
     # Of each round, how many calls are no slower than each call.
     ranks = np.eye(rounds, dtype=np.int32)[order // values[0].size].cumsum(axis=0)
 
-    def median(drawn: NDArray[Any]) -> float:
+    def median(drawn: Array) -> float:
         rank = np.bincount(drawn, minlength=rounds).dot
         middles = (bisect(ranks, n, key=rank) for n in ((values.size - 1) // 2, values.size // 2))
         return float(sum(values.flat[order[middle]] for middle in middles) / 2)

@@ -70,9 +70,8 @@ class Classification(Task):
             divergence = (taught.exp() * (taught - given)).sum(1) * _TEMPERATURE**2
             if labels is None:
                 return divergence
-            return (
-                divergence - _LABEL_WEIGHT * student.log_softmax(1).gather(1, labels[:, None])[:, 0]
-            )
+            likelihood = student.log_softmax(1).gather(1, labels[:, None])[:, 0]
+            return divergence - _LABEL_WEIGHT * likelihood
 
         return loss
 
@@ -126,10 +125,7 @@ def _top1_loss(expected: Array, actual: Array) -> tuple[float, float]:
 
 def _right_or_wrong(logits: Array, best: Array) -> Array:
     """The logarithms of the chances of the class `best`, and of all the others together."""
-    logs, is_best = (
-        scipy.special.log_softmax(logits, axis=1),
-        np.arange(logits.shape[1]) == best[:, None],
-    )
-    return np.stack(
-        [logs[is_best], scipy.special.logsumexp(np.where(is_best, -np.inf, logs), axis=1)], axis=1
-    )
+    logs = scipy.special.log_softmax(logits, axis=1)
+    is_best = np.arange(logits.shape[1]) == best[:, None]
+    others = scipy.special.logsumexp(np.where(is_best, -np.inf, logs), axis=1)
+    return np.stack([logs[is_best], others], axis=1)

@@ -29,9 +29,8 @@ def sampled(output: Any, batch: int) -> SampledOutput | None:
     rows = output if output.ndim and len(output) <= batch else output[None]
     shape = tuple(size for size in rows.shape[1:] if size > 1) or (1,)
     is_row = len(shape) == 1 and shape != (1,) and rows.ndim != 3
-    return SampledOutput(
-        rows.reshape(len(rows), -1)[:, _picks(shape)], shape, _picks(shape), is_row
-    )
+    picks = _picks(shape)
+    return SampledOutput(rows.reshape(len(rows), -1)[:, picks], shape, picks, is_row)
 
 
 @cache
@@ -42,9 +41,9 @@ def _picks(shape: tuple[int, ...]) -> Array:
     return np.sort(np.random.default_rng(0).choice(size, _SAMPLE, replace=False))
 
 
-def worst(verdicts: Iterable[LossEstimate]) -> LossEstimate:
+def worst(estimates: Iterable[LossEstimate]) -> LossEstimate:
     """Over a model's outputs."""
-    losses, steady_losses, agreements = zip(*verdicts, strict=True)
+    losses, steady_losses, agreements = zip(*estimates, strict=True)
     agreement = min((each for each in agreements if each is not None), default=None)
     return LossEstimate(max(losses), max(steady_losses), agreement)
 

@@ -45,11 +45,7 @@ def change_of(gained: float, lost: float, count: float, confidence: float = CONF
         return abs(change - true_change) - z * math.sqrt(variance)
 
     def bound(limit: int) -> float:
-        # Just off the estimate, where the variance can be zero.
-        return (
-            limit
-            if change == limit
-            else scipy.optimize.brentq(excess, change + limit * 1e-9, limit)
-        )
+        start = change + limit * 1e-9  # just off the estimate, where the variance can be zero
+        return limit if change == limit else scipy.optimize.brentq(excess, start, limit)
 
     return Estimate(100 * change, 100 * bound(-1), 100 * bound(1))

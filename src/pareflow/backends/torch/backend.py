@@ -6,14 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from pareflow.arrays import Arrays
+from pareflow.arrays import Array, Arrays
 from pareflow.backends.backend import Backend
 from pareflow.backends.runner import Runner
 from pareflow.backends.torch.isolated import IsolatedTorchRunner
@@ -36,12 +36,7 @@ class TorchRunner(Runner):
     runtime = "torch"
 
     def __init__(
-        self,
-        checkpoint: Path,
-        *,
-        threads: int,
-        device: Device = "auto",
-        precision: str = "fp32",
+        self, checkpoint: Path, *, threads: int, device: Device = "auto", precision: str = "fp32"
     ) -> None:
         self.device, self.threads, self.precision = torch_device(device), threads, precision
         # Before any other work: worker threads inherit the flag only when they start.
@@ -53,7 +48,7 @@ class TorchRunner(Runner):
         self._module = load_checkpoint(checkpoint).module.to(self.device)
         self._passes: dict[tuple[int, ...], _Pass] = {}
 
-    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+    def run(self, inputs: Arrays) -> list[Array]:
         return [self.prepare(inputs)().cpu().numpy().astype(np.float32)]
 
     def prepare(self, inputs: Arrays) -> Callable[[], torch.Tensor]:
@@ -114,10 +109,9 @@ def freeze(
     TorchScript is deprecated, but `torch.compile` needs a C++ compiler on every host.
     """
 
-    def traced(layout: torch.memory_format, autocast: bool) -> tuple[Any, torch.memory_format]:
-        laid_out = (
-            deepcopy(module).to(torch.float32 if autocast else dtype).to(memory_format=layout)
-        )
+    def traced(autocast: bool, layout: torch.memory_format) -> tuple[Any, torch.memory_format]:
+        stored = torch.float32 if autocast else dtype
+        laid_out = deepcopy(module).to(stored).to(memory_format=layout)
         example = batch.to(dtype, memory_format=layout)
         casting = torch.autocast(batch.device.type, torch.float16, autocast, cache_enabled=False)
         with torch.no_grad(), casting, warnings.catch_warnings(action="ignore"):
@@ -125,10 +119,8 @@ def freeze(
 
     # `view` after a convolution works only in the default layout, and a model that makes float32
     # tensors of its own runs in float16 only under autocast.
-    layouts = torch.channels_last, torch.contiguous_format
-    *ways, last = [
-        (each, auto) for auto in sorted({False, dtype != torch.float32}) for each in layouts
-    ]
+    autocasts = [False] if dtype == torch.float32 else [False, True]
+    *ways, last = product(autocasts, [torch.channels_last, torch.contiguous_format])
     for way in ways:
         with suppress(RuntimeError):
             return traced(*way)

@@ -11,9 +11,8 @@ from threading import Thread
 from typing import Any, TypeVar
 
 import torch
-from numpy.typing import NDArray
 
-from pareflow.arrays import Arrays
+from pareflow.arrays import Array, Arrays
 from pareflow.backends.runner import Runner
 from pareflow.errors import PareflowError
 
@@ -32,7 +31,7 @@ class IsolatedTorchRunner(Runner):
         self.device, self.threads = self._inner.device, self._inner.threads
         self.precision = self._inner.precision
 
-    def run(self, inputs: Arrays) -> list[NDArray[Any]]:
+    def run(self, inputs: Arrays) -> list[Array]:
         if self._process != os.getpid():  # a fork has none of its parent's threads
             self._start()
         return self._call(partial(self._inner.run, inputs))
