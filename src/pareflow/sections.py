@@ -11,7 +11,7 @@ from ruamel.yaml.error import YAMLError
 
 from pareflow.errors import PareflowError, did_you_mean
 from pareflow.explanations import explain
-from pareflow.yaml_limits import parse_yaml
+from pareflow.yaml_files import parse_yaml
 
 T = TypeVar("T")
 

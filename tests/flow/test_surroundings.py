@@ -14,9 +14,10 @@ from pareflow.backends import FLOAT_BACKENDS, INT8_BACKENDS
 from pareflow.backends.paddle.record import FLOAT, INT8, PaddleFiles, PaddleRecord
 from pareflow.backends.tensorrt.cuda.driver import Gpu
 from pareflow.backends.tensorrt.record import Fingerprint, engine_name, record_of
-from pareflow.flow.cluster import offers_a_gpu
+from pareflow.flow.cluster import Cluster, Node, offers_a_gpu
 from pareflow.flow.digests import Digests
 from pareflow.flow.opened import files_opened_by
+from pareflow.measure.host import describe_host
 from pareflow.models.card import DESCRIPTION, TENSORS
 from pareflow.quantize.scheme import find_scheme
 
@@ -93,3 +94,11 @@ def test_dvc_sees_the_files_of_every_runtime_that_can_be_recommended():
         for place in (file, Path("reports/recommended", file.name)):
             assert not ignore.is_ignored_file(str(CHECKOUT / place))
             assert ignore.is_ignored_file(str(CHECKOUT / place.with_name("notes.txt")))
+
+
+def test_a_node_is_remembered_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    node = Node(name="n1", cpus=2, gpus=0, host=describe_host())
+    monkeypatch.setattr("pareflow.flow.cluster._ask", lambda options, last: node)
+    assert Node.remembered() is None
+    assert Cluster.find({}, ask=True).node == Node.remembered() == node

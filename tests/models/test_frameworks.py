@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from pareflow import fastai2onnx, keras2onnx, torch2onnx
 from pareflow.cli import app
+from pareflow.cli.photographs import preprocessing_of
 from pareflow.errors import PareflowError
 from pareflow.images.loading import read_photograph
 from pareflow.images.transforms import preprocess
@@ -256,3 +257,10 @@ def test_weights_outside_an_onnx_file_must_be_where_they_are_watched(tmp_path):
     onnx.save(onnx.load(file), file, save_as_external_data=True, location="weights")
     with pytest.raises(PareflowError, match="would go unnoticed"):
         import_model(file, UNIT, trust=False)
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 16), (16, 16, 3)])
+def test_a_verb_follows_the_layout_of_a_model_with_no_card(tmp_path, shape):
+    b = Builder(shape=(1, *shape))
+    file = b.save(tmp_path / "m.onnx", b.op("Relu", b.images))
+    assert preprocessing_of(file, "{mean: [0], std: [1]}").shape == shape

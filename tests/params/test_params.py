@@ -101,9 +101,10 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     file = tmp_path / "params.yaml"
     file.write_text(SHIPPED.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert read_settings(file) == read_settings(SHIPPED)
-    file.write_text(SHIPPED.read_text(), encoding="utf-16")
-    with pytest.raises(PareflowError, match="Save it as UTF-8"):
-        read_settings(file)
+    for encoding in ("utf-16", "cp1252"):
+        file.write_text(f"{SHIPPED.read_text()}# café", encoding=encoding)
+        with pytest.raises(PareflowError, match="Save it as UTF-8"):
+            read_settings(file)
 
 
 def test_an_experiment_takes_folders_from_the_real_workspace(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """The stages of `dvc.yaml`, resolved by DVC's own templating."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from graphlib import TopologicalSorter
@@ -9,9 +10,10 @@ from typing import Any, Self
 
 from pareflow.errors import PareflowError
 from pareflow.flow.dvc_internals import resolve_stages
-from pareflow.flow.settings import PARAMS_FILE, Settings, child, read_settings, read_yaml
+from pareflow.flow.settings import PARAMS_FILE, Settings, child, in_workspace, read_settings
 from pareflow.params import Params
 from pareflow.sections import Section
+from pareflow.yaml_files import read_yaml
 
 PIPELINE_FILE = Path("dvc.yaml")
 SCRIPTS = Path("workflow/scripts")
@@ -26,7 +28,7 @@ class Stage:
     name: str  # `prune@half`
     command: str
     params: dict[str, Any]  # the declared keys, with their values as written
-    sections: list[Section]  # the validated values of those keys that are whole sections
+    sections: Sequence[Section]  # the validated values of those keys that are whole sections
     deps: tuple[Path, ...]
     output: Path
     cached: bool  # by DVC, which pushes only what it caches
@@ -58,7 +60,7 @@ class Pipeline:
     @classmethod
     def load(cls) -> Self:
         settings = read_settings()
-        resolved = resolve_stages(read_yaml(PIPELINE_FILE), PIPELINE_FILE)
+        resolved = resolve_stages(read_yaml(in_workspace(PIPELINE_FILE)), PIPELINE_FILE)
         builders = (name for name in resolved if name not in (PROBE, VERIFY))
         return cls(settings.params, {n: _stage(n, resolved[n], settings) for n in builders})
 

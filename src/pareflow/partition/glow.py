@@ -6,7 +6,8 @@ from pathlib import Path
 from pareflow.errors import PareflowError
 from pareflow.partition.graph import Graph
 from pareflow.partition.layout import Layout, lay_out
-from pareflow.partition.plan import profile_files, read_documents
+from pareflow.partition.plan import profile_files
+from pareflow.yaml_files import read_documents
 
 _MAX_BYTES = 8 * 2**20
 

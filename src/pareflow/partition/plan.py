@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from pareflow.errors import PareflowError
 from pareflow.sections import Section
-from pareflow.yaml_limits import MAX_BYTES, require_simplicity, require_size
+from pareflow.yaml_files import read_documents
 
 Measure = Literal["latency", "macs", "size"]
 
@@ -72,7 +70,7 @@ class SplitPlan(Section):
 def read_plan(path: Path) -> SplitPlan:
     if path.is_dir():
         return SplitPlan(glow=str(path))
-    documents = read_documents(path, MAX_BYTES)
+    documents = read_documents(path)
     if len(documents) != 1 or not isinstance(documents[0], dict):
         raise PareflowError(
             f"{path}: a plan is one of {_FORMS}. Give Glow's profiles as their folder."
@@ -87,16 +85,3 @@ def profile_files(folder: Path) -> list[Path]:
     """In name order, with 10 after 9."""
     files = [f for f in folder.iterdir() if re.fullmatch(r"(?i)[^.].*\.ya?ml", f.name)]
     return sorted(files, key=lambda f: re.sub(r"\d+", lambda digits: digits[0].zfill(20), f.name))
-
-
-def read_documents(file: Path, max_bytes: int) -> list[Any]:
-    """Every value stays text: `007` and `1.10` are names here."""
-    require_size(file, max_bytes)
-    try:
-        require_simplicity(content := file.read_bytes(), file)
-        return list(YAML(typ="base").load_all(content))
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or "it is not UTF-8 text"
-        raise PareflowError(f"{file}{place}: {problem}.") from None

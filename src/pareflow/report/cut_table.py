@@ -3,11 +3,10 @@
 import json
 from itertools import accumulate
 
-from tabulate import tabulate
-
 from pareflow.partition.names import NameResolver
 from pareflow.partition.survey import CutSurvey
 from pareflow.partition.whole import WholeModel
+from pareflow.report.text import text_table
 
 
 def cut_table(whole: WholeModel) -> str:
@@ -29,5 +28,4 @@ def cut_table(whole: WholeModel) -> str:
         if place.cut
     ]
     headings = "cut", "after", "module", "tensors", "bytes that cross", "MACs before", "size before"
-    sides = ["left"] * 3 + ["right"] * 4
-    return str(tabulate(rows, headings, disable_numparse=True, colalign=sides if rows else None))
+    return text_table(rows, headings, "lllrrrr")

@@ -13,7 +13,7 @@ from pareflow.backends.paddle.record import PaddleFiles
 from pareflow.errors import PareflowError
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.sections import Section, Side
-from pareflow.yaml_limits import require_size
+from pareflow.yaml_files import require_size
 
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _COLOUR_ORDERS = {(): "bgr", (0, 1, 2): "bgr", (2, 1, 0): "rgb"}
