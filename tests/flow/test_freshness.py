@@ -7,7 +7,7 @@ import shutil
 import photographs
 import pytest
 from dvc.repo import Repo
-from workspaces import CHECKOUT, TOOLS, Workspace, built
+from workspaces import CHECKOUT, TOOLS, Workspace, built, planned
 
 from pareflow.flow.pipeline import Pipeline
 
@@ -167,3 +167,9 @@ def test_bad_params_stop_the_run_before_any_work(workspace, tool):
     assert "latency.secnds: unknown key. Did you mean 'seconds'?" in output
     assert "Traceback" not in output
     assert built(output) == set()
+
+
+def test_the_models_that_a_step_is_asked_for_are_an_input(workspace):
+    shutil.copytree(CHECKOUT / "src", workspace / "src")
+    workspace.append("src/pareflow/params/usage.py", "\nmodels_of = lambda *_: []\n")
+    assert "model" in planned(workspace.run(*TOOLS["snakemake"], "--dry-run"))

@@ -16,8 +16,8 @@ _SETTLED_NS = 2 * 10**9
 _NOTES = ""  # a key that is no file's name
 
 
-def combined(digests: Mapping[str, str]) -> str:
-    """One hash for a set of named files."""
+def combined(digests: Mapping[str, object]) -> str:
+    """One hash for a set of named files, or other values."""
     return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
 
 

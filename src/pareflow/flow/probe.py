@@ -25,7 +25,7 @@ from pareflow.images.folders import find_photographs
 from pareflow.measure.host import Host, describe_host
 from pareflow.models.files import names_code
 from pareflow.params import Params
-from pareflow.params.usage import backends_of
+from pareflow.params.usage import backends_of, models_of
 from pareflow.sections import Section, real_workspace
 
 FINDINGS = ARTIFACTS / PROBE
@@ -148,6 +148,7 @@ def _finding(
                 for name, path in sorted(imports.files.items())
             },
             "backends": backends,
+            "models": models_of(stage.step, stage.variant, params),  # a skipped step lists them
             "libraries": dict(sorted(imports.libraries.items())),
             "files": {key: _content(path, digests) for key, path in named.items()},
             "opened": [digests(path) for path in opened],

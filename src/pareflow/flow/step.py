@@ -1,7 +1,5 @@
 """What a script in `workflow/scripts/` is given, and how its output comes to count as done."""
 
-import hashlib
-import json
 import logging
 import os
 import shutil
@@ -14,7 +12,7 @@ from typing import Any, cast
 from pareflow.console import console, logged_to
 from pareflow.errors import PareflowError, UnavailableError, did_you_mean, some_of
 from pareflow.flow.cluster import require_a_host_to_measure
-from pareflow.flow.digests import Digests
+from pareflow.flow.digests import Digests, combined
 from pareflow.flow.launch import stage_name
 from pareflow.flow.outputs import remove_output, require_no_strays
 from pareflow.flow.pipeline import ARTIFACTS, STATE, Pipeline, Stage
@@ -139,7 +137,7 @@ def _build(stage: Stage, pipeline: Pipeline, work: Work, digests: Digests) -> No
     shutil.rmtree(draft, ignore_errors=True)  # left by a killed run
     draft.mkdir(parents=True)
     states = STATE / "attempts" / stage.name
-    state = states / hashlib.sha256(json.dumps(asdict(recipe), sort_keys=True).encode()).hexdigest()
+    state = states / combined(asdict(recipe))
     params = cast(Params, _Declared(pipeline.params, stage.params))
     started, status, reason = time.monotonic(), "ok", ""
     try:
