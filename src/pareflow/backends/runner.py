@@ -1,7 +1,7 @@
 """The interface that accuracy and latency are measured through."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -42,6 +42,7 @@ class Runner(Closing):
     precision = "fp32"
     device: str  # the one in use: `cpu` or `cuda`
     threads: int
+    input_names: Sequence[str] = ()  # in the order of `run`, if the runtime tells them
 
     @abstractmethod
     def run(self, inputs: Arrays) -> list[NDArray[Any]]:

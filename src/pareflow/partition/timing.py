@@ -3,11 +3,12 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
+from pareflow.backends.registry import open_artifact
 from pareflow.machine import usable_cores
 from pareflow.measure.files import declared_inputs, made_up_for
 from pareflow.measure.latency import Workload, measure_latency
 from pareflow.measure.timings import Timings
+from pareflow.models.artifact import onnx_artifact
 from pareflow.partition.manifest import Manifest
 
 WHOLE = "whole"
@@ -19,7 +20,7 @@ def time_parts(model: Path, folder: Path, *, threads: int | None, seconds: float
     given = made_up_for(model, declared_inputs(model), 1, {})
     with ExitStack() as opened:
         whole, *runners = (
-            opened.enter_context(OnnxRuntimeRunner(file, threads=threads, device="cpu"))
+            opened.enter_context(open_artifact(onnx_artifact(file), threads, "cpu"))
             for file in (model, *(folder / part.file for part in parts))
         )
         values = dict(zip(whole.input_names, given, strict=True))
