@@ -1,124 +1,181 @@
-"""`pareflow quantize` beside ONNX Runtime's `quantize_static`: accuracy, speed, size and memory."""
+"""`pareflow quantize` beside ONNX Runtime's quantizer and NNCF: accuracy, speed, size and cost."""
 
 import argparse
 import logging
+import os
+import resource
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 from commands import run_pareflow
 
-from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
-from pareflow.backends.onnxruntime.int8 import INT8_ONNX
-from pareflow.backends.tensorrt.int8 import INT8_TENSORRT
+from pareflow.backends.openvino.library import openvino_core
+from pareflow.backends.openvino.runner import float_precisions
+from pareflow.backends.registry import open_artifact
 from pareflow.graph.sessions import open_session
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
+from pareflow.images.dataset import Dataset
 from pareflow.images.sets import draw_from_folder
-from pareflow.machine import usable_cores
-from pareflow.measure.files import time_onnx_files
-from pareflow.measure.scoring import predict
+from pareflow.measure.latency import Workload, measure_latency
 from pareflow.measure.statistics import speedup
+from pareflow.models.artifact import Artifact
 from pareflow.models.card import ONNX
 from pareflow.models.metadata import read_card
+from pareflow.quantize.cache import CACHE
 from pareflow.quantize.record import Quantization
-from pareflow.tasks.classification import Classification
+from pareflow.quantize.scheme import find_scheme
 from pareflow.tasks.intervals import paired_change
 
-RESNET18 = "timm:resnet18.tv_in1k"
-# The most points lost, the largest share of the float file's size, and the least of the MACs.
+
+class Targets(NamedTuple):
+    points: float = 1  # lost, at most
+    seconds: float = 60  # for one backend, on 2 cores
+    size: float = 1  # as a share of the float file's, at most
+    macs: float = 0  # in int8, at least
+    agreement: float = 0
+    slower: float = np.inf  # than the fastest of ONNX Runtime's own quantizer
+
+
 TARGETS = {
-    RESNET18: (0.5, 0.3, 0),
-    "timm:resnet50.a1_in1k": (1, 1, 0),
-    "timm:mobilenetv3_small_100.lamb_in1k": (1.5, 0.5, 0.8),
+    "timm:resnet18.tv_in1k": Targets(0.5, size=0.3, agreement=97.5, slower=1.03),
+    "timm:mobilenetv3_small_100.lamb_in1k": Targets(1.5, size=0.5, macs=0.8),
+    "timm:efficientnet_b0.ra_in1k": Targets(),
+    "timm:deit_tiny_patch16_224.fb_in1k": Targets(),
+    "timm:resnet50.a1_in1k": Targets(seconds=300),
 }
-MINUTES, MEMORY_GROWTH = 5, 1.2
-AGREEMENT, SLOWER = 97.5, 1.03  # for ResNet-18
-OURS, OUR_TENSORRT = "pareflow", "pareflow TensorRT, simulated"
+MEMORY_GROWTH = 1.2
+OURS, PEER_PHOTOGRAPHS = "pareflow", 200
 
 
-def peer_files(model: Path, crops: Crops, folder: Path) -> Iterator[tuple[str, Path]]:
-    """Its defaults, and the settings that its documentation suggests for x86."""
+def our_graphs(
+    model: Path, images: Path, folder: Path, targets: Targets
+) -> tuple[list[Artifact], bool]:
+    """A run for each backend. Returns the graphs, and whether their cost met the targets."""
+
+    def cpu_seconds() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    command, graphs, met = ("quantize", model, "--images", images, "--backend"), [], True
+    _, fewer = run_pareflow(*command, "onnxruntime", "--max-images", 100, "-o", folder / "fewer")
+    for backend in ("onnxruntime", "openvino", "tensorrt"):
+        reuse = ["--cache", folder / "onnxruntime" / CACHE] if backend == "tensorrt" else []
+        before = cpu_seconds()
+        minutes, gigabytes = run_pareflow(*command, backend, *reuse, "-o", folder / backend)
+        record = Quantization.load(folder / backend).graphs[backend]
+        print(
+            f"  {backend}{', from the cache' if reuse else ''}: {60 * minutes:.0f} s "
+            f"({cpu_seconds() - before:.0f} of CPU), {gigabytes:.2f} GB ({fewer:.2f} with 100 "
+            f"photographs), {record.int8_share:.1%} of the MACs in int8, estimated loss "
+            f"{record.loss:.2f}, in float: {record.in_float}"
+        )
+        graphs.append(Artifact(OURS, backend, "int8", folder / backend / find_scheme(backend).file))
+        if not reuse:
+            met &= 60 * minutes <= targets.seconds and record.int8_share >= targets.macs
+            met &= gigabytes <= MEMORY_GROWTH * fewer
+    return graphs, met
+
+
+def onnx_runtimes_graphs(model: Path, photographs: Dataset, folder: Path) -> Iterator[Artifact]:
+    """Its defaults, and the setting that its documentation suggests for x86."""
     from onnxruntime import quantization  # after pareflow, which turns its telemetry off
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         def __init__(self) -> None:
-            self.batches = crops.batches(1)
+            self.batches = photographs.batches(1)
 
         def get_next(self) -> dict[str, Any] | None:
             return next(({"images": batch} for batch in self.batches), None)
 
     unsigned = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True}
-    settings: dict[str, dict[str, Any]] = {
-        "defaults": {},
-        "u8s8 per channel": unsigned,
-        "u8s8 per channel, 7 bits": unsigned | {"reduce_range": True},
-        "u8u8 per channel": unsigned | {"weight_type": quantization.QuantType.QUInt8},
-    }
-    for index, (name, options) in enumerate(settings.items()):
-        quantization.quantize_static(model, folder / f"{index}.onnx", Reader(), **options)
-        yield f"ORT, {name}", folder / f"{index}.onnx"
+    for name, options in {"ORT defaults": {}, "ORT u8s8 per channel": unsigned}.items():
+        quantization.quantize_static(model, file := folder / f"{name}.onnx", Reader(), **options)
+        yield Artifact(name, "onnxruntime", "int8", file)
 
 
-def compare(source: str, calibration: Path, evaluation: Path, scratch: Path) -> bool:
-    """Print a row per model, and return whether every target was met."""
-    run_pareflow("export", source, "-o", scratch)
-    model, out = scratch / ONNX, scratch / "ours"
-    command = "quantize", model, "--images", calibration
-    minutes, gigabytes = run_pareflow(*command, "-o", out)
-    _, fewer = run_pareflow(*command, "--max-images", 100, "-o", scratch / "fewer")
-    record, card = Quantization.load(out).graphs["onnxruntime"], read_card(model)
-    print(
-        f"{source}: {minutes:.1f} min, {gigabytes:.2f} GB ({fewer:.2f} with 100 photographs), "
-        f"{record.int8_share:.1%} of the MACs in {record.integer_kernels} integer kernels, "
-        f"estimated loss {record.loss:.2f}, in float: {record.in_float}"
-    )
+def nncfs_graphs(model: Path, photographs: Dataset, folder: Path) -> Iterator[Artifact]:
+    """Its defaults, or its mode for transformers. Nothing where it is not installed."""
+    if not find_spec("nncf"):
+        return
+    os.environ["NNCF_CI"] = "1"  # this, and the two missing modules, keep it off the network
+    sys.modules.update(dict.fromkeys(["openvino_telemetry", "openvino.tools.ovc"]))  # type: ignore[arg-type]
+    import nncf
+    import openvino
 
-    drawn = draw_from_folder(calibration, scratch / "drawn", card.preprocessing, 200)
-    files = {"float": model, OURS: out / INT8_ONNX, **dict(peer_files(model, drawn, scratch))}
-    timings = time_onnx_files(
-        list(files.values()), batch_sizes=[1], threads=None, device="cpu", seconds=4
-    ).timings
-    samples = {name: timing.samples_ms for name, timing in zip(files, timings, strict=True)}
-    files[OUR_TENSORRT] = out / INT8_TENSORRT
+    source = openvino_core().read_model(model)
+    attends = any(node.get_type_name() == "Softmax" for node in source.get_ops())
+    data = nncf.Dataset(list(photographs.batches(1)))
+    graph = nncf.quantize(source, data, model_type=nncf.ModelType.TRANSFORMER if attends else None)
+    openvino.save_model(graph, folder / "nncf.xml", compress_to_fp16=False)
+    yield Artifact("NNCF", "openvino", "int8", folder / "nncf.xml", ("nncf.bin",))
+
+
+def answers_of(model: Artifact, crops: Crops) -> Any:
+    if model.runtime == "tensorrt":  # simulated
+        session = open_session(model.file, 1, simulated=True)
+        return np.array([session.run(None, {"images": x})[0].argmax() for x in crops.batches(1)])
+    with open_artifact(model, 1, "cpu") as runner:
+        return np.array([runner.run([x])[0].argmax() for x in crops.batches(1)])
+
+
+def samples_of(models: list[Artifact], crops: Crops) -> dict[Artifact, Any]:
+    """Interleaved, at batch 1 on one thread."""
+    inputs = [next(crops.batches(1))]
+    with ExitStack() as opened:
+        runners = [opened.enter_context(open_artifact(each, 1, "cpu")) for each in models]
+        timings = measure_latency([Workload("", each, inputs) for each in runners], "", 2).timings
+    return {model: timing.samples_ms for model, timing in zip(models, timings, strict=True)}
+
+
+def compare(source: str, calibration: Path, evaluation: Path, folder: Path) -> bool:
+    """Print a row per graph, and return whether every target was met."""
+    print(source)
+    run_pareflow("export", source, "-o", folder)
+    file, targets = folder / ONNX, TARGETS.get(source, Targets(np.inf, np.inf))
+    card, original = read_card(file), Artifact("float", "onnxruntime", "fp32", file)
+    ours, met = our_graphs(file, calibration, folder, targets)
+    drawn = draw_from_folder(calibration, folder / "drawn", card.preprocessing, PEER_PHOTOGRAPHS)
+    theirs = list(onnx_runtimes_graphs(file, drawn, folder))
+    models = [original, *ours, *theirs, *nncfs_graphs(file, drawn, folder)]
+    for half in float_precisions()[1:]:
+        in_openvino = [each for each in models if each.key[1:] == ("openvino", "int8")]
+        models += [
+            Artifact(m.variant, m.runtime, f"int8+{half}", m.file, m.companions)
+            for m in in_openvino
+        ]
+        models.append(Artifact("float", "openvino", half, file))
+
     classes = ClassIndex(card.class_names, card.outputs)
-    crops = draw_from_folder(evaluation, scratch / "crops", card.preprocessing, 50_000, classes)
+    crops = draw_from_folder(evaluation, folder / "crops", card.preprocessing, 50_000, classes)
     assert crops.labels, f"{evaluation} needs a folder per class"
-    answers, met = {}, minutes <= MINUTES and gigabytes <= MEMORY_GROWTH * fewer
-    for name, file in files.items():
-        answers[name] = answers_of(file, crops, simulated=name == OUR_TENSORRT)
-        hits = [answers[each] == np.array(crops.labels) for each in ("float", name)]
-        change, agreement = paired_change(*hits), 100 * np.mean(answers[name] == answers["float"])
-        size = file.stat().st_size / model.stat().st_size
+    samples = samples_of([each for each in models if each.runtime != "tensorrt"], crops)
+    exact = answers_of(original, crops)
+    for model in models:
+        answers = exact if model is original else answers_of(model, crops)
+        hits = [each == np.array(crops.labels) for each in (exact, answers)]
+        change, agreement = paired_change(*hits), 100 * np.mean(answers == exact)
+        size = model.size_bytes / original.size_bytes
         print(
-            f"  {name:30} top-1 {hits[1].mean():6.1%}",
+            f"  {' '.join(model.key):40} top-1 {hits[1].mean():6.1%}",
             "change {:+.1f} ({:+.1f} to {:+.1f})".format(*change),
             f"agreement {agreement:.1f}  size {size:.1%}",
-            "speed-up {:.2f} ({:.2f} to {:.2f})".format(*speedup(samples["float"], samples[name]))
-            if name in samples
-            else "",
+            "speed-up {:.2f} ({:.2f} to {:.2f})".format(*speedup(samples[original], samples[model]))
+            if model in samples
+            else "simulated",
             sep="  ",
         )
-        if name == OURS and source in TARGETS:
-            lost, largest, share = TARGETS[source]
-            met &= -change.value <= lost and size <= largest and record.int8_share >= share
-            met &= source != RESNET18 or agreement >= AGREEMENT
-    slower = max(speedup(samples[OURS], samples[name]) for name in samples if "ORT" in name)
-    print("  our time over the peer's fastest: {:.3f} ({:.3f} to {:.3f})".format(*slower))
-    return bool(met and (source != RESNET18 or slower.value <= SLOWER))
-
-
-def answers_of(file: Path, crops: Crops, simulated: bool) -> Any:
-    if not simulated:
-        with OnnxRuntimeRunner(file, threads=usable_cores(), device="cpu") as runner:
-            return predict(runner, crops, Classification())[:, 0]
-    session = open_session(onnx.load(file), usable_cores(), simulated=True)
-    scores = [session.run(None, {"images": batch})[0] for batch in crops.batches(16)]
-    return np.concatenate(scores).argmax(axis=1)
+        if model.variant == OURS and model in samples:
+            met &= -change.value <= targets.points and agreement >= targets.agreement
+            met &= size <= targets.size
+    slower = max(speedup(samples[ours[0]], samples[each]) for each in theirs)
+    print("  our time over ONNX Runtime's fastest: {:.3f} ({:.3f} to {:.3f})".format(*slower))
+    return bool(met and slower.value <= targets.slower)
 
 
 def main() -> None:
@@ -126,12 +183,14 @@ def main() -> None:
     parser.add_argument("calibration", type=Path)
     parser.add_argument("evaluation", type=Path, help="a folder per class")
     parser.add_argument("--source", action="append", help="may be repeated")
+    parser.add_argument("--keep", type=Path, help="a folder in which to leave the graphs")
     given = parser.parse_args()
     logging.basicConfig(level=logging.ERROR)
     met = []
     for source in given.source or TARGETS:
         with tempfile.TemporaryDirectory() as scratch:
-            met.append(compare(source, given.calibration, given.evaluation, Path(scratch)))
+            folder = Path(given.keep or scratch, Path(source.replace(":", "_")).name)
+            met.append(compare(source, given.calibration, given.evaluation, folder))
     sys.exit(not all(met))
 
 

@@ -139,7 +139,7 @@ def test_the_parts_run_as_the_whole(images):
 
 
 def test_the_cache_fits_its_model_and_builds_an_engine(tmp_path):
-    (cache := Cache.read(CACHE)).require_match(FloatModel.load(ONNX), CACHE)
+    (cache := Cache.read(CACHE)).require_match(FloatModel.load(ONNX))
     cache.write(tmp_path / CACHE.name)
     assert (tmp_path / CACHE.name).read_bytes() == CACHE.read_bytes()
     stored = json.loads(CACHE.with_suffix(".cache.json").read_bytes())

@@ -25,6 +25,7 @@ from pareflow.backends.tensorrt.cuda import driver
 from pareflow.backends.tensorrt.cuda.driver import Gpu
 from pareflow.backends.tensorrt.flavour import open_flavour
 from pareflow.backends.tensorrt.inputs import made_up_inputs, signature_of
+from pareflow.backends.tensorrt.int8 import SCHEME
 from pareflow.backends.tensorrt.record import EngineRecord, Fingerprint, record_of
 from pareflow.backends.tensorrt.self_test import small_network
 from pareflow.backends.tensorrt.spec import BuildSpec
@@ -160,7 +161,7 @@ def test_an_int8_graph_may_have_functions(quantized, tmp_path):
 def test_the_check_allows_for_int8s_sensitivity_when_the_input_is_bytes(tmp_path):
     source = FloatModel.load(engine_cases.transposed_bytes(tmp_path / "m.onnx"))
     ranges = {node.output[0]: Range(-255, 255) for node in source.model.graph.node}
-    onnx.save(model := plainly_rounded(source.model, ranges), tmp_path / "q.onnx")
+    onnx.save(model := plainly_rounded(source.model, ranges, SCHEME), tmp_path / "q.onnx")
     signature = signature_of(model.graph, [8], {})
     inputs = made_up_inputs(signature, 8, None, {})
     reference = Reference(tmp_path / "q.onnx", signature, "int8", threads=1)

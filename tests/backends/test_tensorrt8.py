@@ -10,6 +10,7 @@ from onnx_models import Builder, error, run
 from pareflow.backends.tensorrt.build_graph import BuildGraph, build_graph
 from pareflow.backends.tensorrt.config import BuildConfig
 from pareflow.backends.tensorrt.inputs import made_up_inputs, signature_of
+from pareflow.backends.tensorrt.int8 import SCHEME
 from pareflow.backends.tensorrt.spec import BuildSpec
 from pareflow.backends.tensorrt.tensorrt8 import weakly_typed
 from pareflow.errors import PareflowError
@@ -51,7 +52,7 @@ def test_only_layers_that_would_overflow_are_held_to_float32(tmp_path):
 def test_int8_convolutions_state_their_kernels_shape(tmp_path):
     b = Builder()
     source = FloatModel.load(b.save(tmp_path / "m.onnx", b.conv(b.images, 16, kernel=5)))
-    onnx.save(plainly_rounded(source.model, {"pixels": Range(-2, 2)}), tmp_path / "q.onnx")
+    onnx.save(plainly_rounded(source.model, {"pixels": Range(-2, 2)}, SCHEME), tmp_path / "q.onnx")
     graph = BuildGraph(tmp_path / "q.onnx", "int8", [], None)
     spec = BuildSpec(
         tmp_path / "parsed.onnx", signature_of(source.model.graph, [1], {}), BuildConfig()

@@ -13,9 +13,13 @@ from onnx_models import Builder, resnet
 
 from pareflow import Calibration
 from pareflow.errors import PareflowError
+from pareflow.images.dataset import Mapped
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.quantize.cache import Cache
-from pareflow.quantize.histogram import Histogram
+from pareflow.quantize.calibration import calibrate
+from pareflow.quantize.config import CalibrationConfig
+from pareflow.quantize.float_model import FloatModel
+from pareflow.quantize.histogram import Histogram, Sample
 
 SHAPE = 3, 16, 16
 
@@ -39,7 +43,7 @@ def cache(tmp_path, model):
 def histogram_of(*batches):
     histogram = Histogram()
     for batch in batches:
-        histogram.add(np.asarray(batch, np.float32))
+        histogram.add(Sample.of(np.asarray(batch, np.float32), 2**16, np.random.default_rng(0)))
     return histogram
 
 
@@ -72,6 +76,16 @@ def test_a_sample_of_a_large_tensor_meets_every_channel():
     values = np.zeros((100_000, 4))
     values[:, 2] = 1
     assert histogram_of(values, [9, -np.inf]).range("percentile", 80).high == pytest.approx(1, 0.01)
+
+
+def test_the_ranges_do_not_depend_on_the_threads_and_a_reshaped_tensor_has_its_sources(tmp_path):
+    b = Builder()
+    x = b.op("Resize", b.conv(b.images, 8), ("",), b.constant([1, 1, 8, 8]))  # enough to sample
+    flat = b.op("Flatten", x)
+    source, images = FloatModel.load(b.save(tmp_path / "m.onnx", flat)), Mapped(noise, range(9))
+    one, several = (calibrate(source, images, CalibrationConfig(), n) for n in (1, 3))
+    assert one == several
+    assert one.ranges[flat[0]] == one.ranges[x[0]]
 
 
 def test_memory_does_not_grow_with_the_photographs(tmp_path, model):

@@ -1,9 +1,7 @@
 """The three graphs, and the accuracy guard."""
 
 import itertools
-import tempfile
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,54 +12,27 @@ from hypothesis import strategies as st
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx_models import Builder, error, resnet, run
+from quantizing import constants, prepared, quantized
 
 from pareflow.errors import PareflowError
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.artifact import onnx_artifact
-from pareflow.quantize.calibration import calibrate
-from pareflow.quantize.candidates import Candidates, Prepared
-from pareflow.quantize.config import CalibrationConfig, QuantizeConfig
-from pareflow.quantize.float_model import FloatModel
-from pareflow.quantize.graphs import EXTENDED, optimised
+from pareflow.quantize.cache import Cache
+from pareflow.quantize.candidates import Candidates
+from pareflow.quantize.config import QuantizeConfig
 from pareflow.quantize.guard import fewest_to_keep
 from pareflow.quantize.judge import Judge
+from pareflow.quantize.optimising import EXTENDED, optimised
 from pareflow.quantize.quantizer import quantize
 from pareflow.quantize.record import Quantization
+from pareflow.quantize.scheme import find_scheme
 from pareflow.tasks.estimation import estimate_loss, sampled
 
 INT8, TENSORRT, HALF = (f"model.{kind}.onnx" for kind in ("int8", "int8.tensorrt", "fp16.tensorrt"))
 
 
-@pytest.fixture(scope="module")
-def crops(tmp_path_factory):
-    return photographs.textures(tmp_path_factory.mktemp("crops"), 48, Preprocessing(16, (16, 16)))
-
-
-@pytest.fixture(scope="module")
-def unseen(tmp_path_factory, crops):
-    folder = tmp_path_factory.mktemp("unseen")
-    return next(photographs.textures(folder, 32, crops.preprocessing, seed=1).batches(32))
-
-
-def quantized(file, crops, **options):
-    """Writes beside `file`."""
-    quantize(onnx_artifact(file), crops, QuantizeConfig(**options), file.parent)
-    return Quantization.load(file.parent)
-
-
-def prepared(file, crops):
-    source, (fitting, _) = FloatModel.load(file), (crops.fit, crops.check)
-    return Prepared(
-        source.model, calibrate(source, fitting, CalibrationConfig(), 1).ranges, fitting, 1
-    )
-
-
 def judged(expected, actual):
     return estimate_loss(*(sampled(x, len(x)) for x in (expected, actual)))
-
-
-def constants(model):
-    return {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +79,8 @@ def test_tensorrts_graph_is_symmetric_with_float_biases_and_rounded_shortcuts(fo
         [False, True],
         [True, False],
     ]
+    (pooling,) = (node for node in model.graph.node if node.op_type == "GlobalAveragePool")
+    assert pooling.input[0] in rounded
 
 
 @pytest.mark.parametrize("name", [TENSORRT, HALF, INT8])
@@ -133,7 +106,7 @@ def test_the_brightest_input_saturates_no_kernel(tmp_path, crops, channels, kern
     model = prepared(b.save(tmp_path / "m.onnx", b.conv(x, 32, kernel, groups, name="c")), crops)
 
     def pair_sums(target):
-        candidates = Candidates(model, target)
+        candidates = Candidates(model, find_scheme("onnxruntime"), target)
         weights = candidates.corrected[candidates.layers[1]].rounded.weights.integers
         rows = weights.transpose(0, 2, 3, 1).reshape(32, -1).astype(int)
         return candidates.graph(candidates.layers[1:]), np.abs(rows[:, :-1:2] + rows[:, 1::2])
@@ -152,7 +125,8 @@ def test_biases_take_back_the_mean_error_and_feedback_shrinks_the_rest(tmp_path,
     model, images = prepared(file, crops), np.stack(list(crops.fit))
 
     def errors(corrected):
-        candidates = Candidates(model, "tensorrt")
+        candidates = Candidates(model, find_scheme("tensorrt"), "portable")
+        candidates.corrected = dict(candidates.corrected)
         for name, each in candidates.corrected.items():
             if not corrected:
                 plain = each.rounded._replace(bias=each.rounded.layer.bias())
@@ -164,6 +138,7 @@ def test_biases_take_back_the_mean_error_and_feedback_shrinks_the_rest(tmp_path,
 
     (mean, spread), (uncorrected_mean, _) = errors(True), errors(False)
     model.feedback.clear()
+    model.corrected.cache_clear()
     assert mean < uncorrected_mean / 50
     assert spread < 0.9 * errors(True)[1]
 
@@ -354,51 +329,6 @@ def test_models_from_elsewhere(tmp_path, crops, unseen, build, shape, options, k
                 assert error(actual, expected) < 0.06
 
 
-@st.composite
-def networks(draw):
-    b = Builder(draw(st.integers(0, 99)))
-    tensors = [b.conv(b.images, 8)]
-    for _ in range(draw(st.integers(2, 8))):
-        x, other = tensors[-1], draw(st.sampled_from(tensors))
-        kind = draw(st.sampled_from(["conv", "conv", "grouped", "unary", "clip", "pool", "join"]))
-        if kind in ("conv", "grouped"):
-            groups = 1 if kind == "conv" else draw(st.sampled_from([2, 8]))
-            x = b.conv(x, 8, draw(st.sampled_from([1, 3])), groups)
-        elif kind == "unary":
-            x = b.op(draw(st.sampled_from(["Relu", "HardSwish", "Sigmoid", "LeakyRelu"])), x)
-        elif kind == "clip":
-            x = b.op("Clip", x, b.constant(draw(st.sampled_from([0, -1]))), b.constant(6))
-        elif kind == "pool":
-            operator = draw(st.sampled_from(["MaxPool", "AveragePool"]))
-            x = b.op(operator, x, kernel_shape=[3, 3], pads=[1] * 4)
-        elif (operator := draw(st.sampled_from(["Add", "Mul", "Concat"]))) == "Concat":
-            x = b.conv(b.op("Concat", x, other, channels=16, axis=1), 8)
-        else:
-            x = b.op(operator, x, other)
-        tensors.append(x)
-    return b, [b.conv(tensors[-1], 4), *draw(st.lists(st.sampled_from(tensors), max_size=1))]
-
-
-@settings(max_examples=40, deadline=None, derandomize=True)
-@given(networks(), st.sets(st.integers(0, 5)))
-def test_on_any_graph_balancing_changes_nothing_and_every_chosen_layer_fuses(
-    crops, network, floats
-):
-    b, outputs = network
-    images = np.stack(list(crops.fit))
-    with tempfile.TemporaryDirectory() as folder:
-        file = b.save(Path(folder, "m.onnx"), *outputs)
-        expected, model = run(file, images), prepared(file, crops).balanced
-    assert max(map(error, run(model.model, images), expected)) < 1e-5
-    candidates = Candidates(model, "portable")
-    layers = [name for index, name in enumerate(candidates.layers) if index not in floats]
-    graph = candidates.graph(layers)
-    operators = Counter(node.op_type for node in optimised(graph, EXTENDED).graph.node)
-    assert len(candidates.layers) == sum(node.op_type == "Conv" for node in b.nodes)
-    assert operators["QLinearConv"] == len(layers)
-    assert max(map(error, run(graph, images), expected)) < 0.15
-
-
 def test_float16_keeps_what_would_overflow_or_vanish_in_float32(tmp_path, crops, unseen):
     b = Builder()
     x = b.op("Relu", b.conv(b.op("Relu", b.conv(b.images, 8)), 8, gains=1e5, name="huge"))
@@ -438,7 +368,7 @@ def test_a_cache_made_with_other_preprocessing_is_refused(folder, tmp_path):
     other = photographs.textures(tmp_path, 2, Preprocessing(16, (16, 16), std=(1, 1, 1)))
     model, cache = onnx_artifact(folder / "model.onnx"), folder / "calibration.cache"
     with pytest.raises(PareflowError, match="another std in its preprocessing"):
-        quantize(model, other, QuantizeConfig(), tmp_path, cache)
+        quantize(model, other, QuantizeConfig(), tmp_path, Cache.read(cache))
 
 
 def test_no_photograph_both_calibrates_and_judges(crops):
@@ -466,4 +396,10 @@ def test_tensorrts_cache_of_other_weights_is_refused_by_the_values(folder, crops
     stem.CopyFrom(numpy_helper.from_array(8 * numpy_helper.to_array(stem), stem.name))
     onnx.save(model, tmp_path / "other.onnx")
     with pytest.raises(PareflowError, match="calibrated on other weights"):
-        quantize(onnx_artifact(tmp_path / "other.onnx"), crops, QuantizeConfig(), tmp_path, cache)
+        quantize(
+            onnx_artifact(tmp_path / "other.onnx"),
+            crops,
+            QuantizeConfig(),
+            tmp_path,
+            Cache.read(cache),
+        )

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -39,6 +40,7 @@ def test_it_needs_no_torch_and_replaces_only_its_own_files(here):
         "calibration.cache.json",
         "model.fp16.tensorrt.onnx",
         "model.int8.onnx",
+        "model.int8.openvino.onnx",
         "model.int8.tensorrt.onnx",
         "quantization.json",
     ]
@@ -96,3 +98,14 @@ def test_weights_outside_the_models_folder_are_refused(here):
     (here / "inner/model.onnx").write_bytes(model.SerializeToString())
     assert "outside" in refusal(here, "quantize", "inner/model.onnx", *COMMAND[2:], "out")
     here.run("pareflow", *COMMAND, "out")
+
+
+def test_it_makes_and_times_only_the_chosen_backends(here):
+    output = here.run("pareflow", *COMMAND, "out", "--backend=openvino", "--backend=tensorrt")
+    assert re.findall(r"(\S+) (?:runs at|(?:is|may be) slower)", output.replace("it runs", "")) == [
+        "model.int8.openvino.onnx"
+    ]
+    assert "the speed of the float model" in output
+    output = here.run("pareflow", *COMMAND, "out", "--backend=onnxruntime", "--no-timing")
+    assert "speed" not in output
+    assert [file.name for file in (here / "out").glob("*.onnx")] == ["model.int8.onnx"]

@@ -5,7 +5,7 @@ import shutil
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.models.artifact import Artifact
-from pareflow.quantize.cache import CACHE, details_of
+from pareflow.quantize.cache import CACHE, Cache, details_of
 from pareflow.quantize.config import QuantizeConfig
 from pareflow.quantize.quantizer import quantize
 
@@ -16,7 +16,7 @@ def write_graphs(step: Step) -> list[Artifact]:
         shutil.copyfile(file, step.output / file.name)
     params, photographs = step.params.quantize, Crops.load(step.photographs("calibration"))
     config = QuantizeConfig(backends=step.backends, target=params.target, max_loss=params.max_loss)
-    return quantize(step.artifact("export"), photographs, config, step.output, cache)
+    return quantize(step.artifact("export"), photographs, config, step.output, Cache.read(cache))
 
 
 run_step(write_graphs)

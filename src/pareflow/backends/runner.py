@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from pareflow.arrays import Arrays
 
+PROFILED_RUNS = 10
+
 
 @dataclass(frozen=True)
 class SelfTimed:
@@ -51,3 +53,7 @@ class Runner(Closing):
     def prepare(self, inputs: Arrays) -> Callable[[], object]:
         """The call to time: inputs already on the device, and it returns when the work is done."""
         return partial(self.run, inputs)
+
+    def profile(self, inputs: Arrays) -> dict[str, float]:
+        """The milliseconds of one run, by operator. Empty if the runtime does not tell."""
+        return {}

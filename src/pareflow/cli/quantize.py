@@ -1,6 +1,7 @@
 """`quantize`."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -26,19 +27,22 @@ def quantize(
     cache: Annotated[
         Path | None, Option(exists=True, dir_okay=False, help="Use these ranges; do not calibrate.")
     ] = None,
+    timing: Annotated[bool, Option(help="Time each graph beside the float model.")] = True,
 ) -> None:
     """Calibrate, then write an int8 graph for each backend, and calibration.cache."""
     from pareflow.cli.photographs import preprocessing_of
+    from pareflow.graph.feed import Feed
+    from pareflow.graph.files import read_onnx
     from pareflow.images.sets import draw_from_folder
     from pareflow.models.artifact import onnx_artifact
     from pareflow.quantize import quantizer
     from pareflow.quantize.cache import CACHE, Cache, details_of
     from pareflow.quantize.record import Quantization
     from pareflow.quantize.scheme import find_scheme
+    from pareflow.quantize.speed import report_speed
 
-    chosen = preprocessing_of(
-        model, preprocessing, Cache.read(cache).preprocessing if cache else None
-    )
+    given = Cache.read(cache) if cache else None
+    chosen = preprocessing_of(model, preprocessing, given.preprocessing if given else None)
     schemes = map(find_scheme, INT8_BACKENDS)
     graphs = {name for each in schemes for name in (each.file, each.float16_file) if name}
     caches = [CACHE, details_of(Path(CACHE)).name]
@@ -51,4 +55,9 @@ def quantize(
         for name, file in zip(caches, (cache, details_of(cache)) if cache else (), strict=False):
             if file.exists():
                 shutil.copyfile(file, draft / name)
-        quantizer.quantize(onnx_artifact(model), photographs, config, draft, cache)
+        made = quantizer.quantize(onnx_artifact(model), photographs, config, draft, given)
+        batch, _ = next(Feed.of(read_onnx(model)).batches(photographs))
+    if timing:
+        delivered = [replace(each, file=output / each.file.name) for each in made]
+        with host_lock(exclusive=True):
+            report_speed(onnx_artifact(model), delivered, [batch])

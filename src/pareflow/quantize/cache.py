@@ -46,13 +46,15 @@ class Cache:
     tensorrt_version: str
     algorithm: str
     origin: Provenance | None = None
+    file: Path | None = None  # that holds it, if one does
 
-    def write(self, file: Path) -> None:
+    def write(self, file: Path) -> Self:
         lines = [f"TRT-{self.tensorrt_version}-{self.algorithm}"]
         lines += [f"{name}: {_bits(span):08x}" for name, span in self.ranges.items()]
         if self.origin:
             replace(self.origin, ranges=self.ranges).write(details_of(file))
         file.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
+        return replace(self, file=file)
 
     @classmethod
     def read(cls, file: Path) -> Self:
@@ -68,23 +70,23 @@ class Cache:
             ranges[name] = signed[name] if unchanged else Range(-magnitude, magnitude)
         # With most scales changed, the text is not edited but another's, saved over pareflow's.
         is_ours = 2 * sum(span == signed.get(name) for name, span in ranges.items()) >= len(ranges)
-        return cls(ranges, version, algorithm, origin if is_ours else None)
+        return cls(ranges, version, algorithm, origin if is_ours else None, file)
 
     @property
     def preprocessing(self) -> Preprocessing | None:
         return self.origin.preprocessing if self.origin else None
 
-    def require_preprocessing(self, preprocessing: Preprocessing | None, file: Path) -> None:
+    def require_preprocessing(self, preprocessing: Preprocessing | None) -> None:
         if not (self.preprocessing and preprocessing):
             return
         theirs, ours = asdict(self.preprocessing), asdict(preprocessing)
         if changed := [key for key in ours if ours[key] != theirs[key]]:
             raise PareflowError(
-                f"{file} was calibrated with another {' and '.join(changed)} in its "
+                f"{self.file} was calibrated with another {' and '.join(changed)} in its "
                 "preprocessing. Calibrate again."
             )
 
-    def require_match(self, source: FloatModel, file: Path) -> None:
+    def require_match(self, source: FloatModel) -> None:
         if self.origin:
             ours, theirs = source.lineages, self.origin.lineages
             strays = [name for name in theirs if name not in ours]
@@ -103,11 +105,11 @@ class Cache:
         }
         if listed := [f"{what}: {some_of(names, 5)}" for what, names in problems.items() if names]:
             raise PareflowError(
-                f"{file} is not a calibration of {source.file}. Tensors {'; '.join(listed)}. "
+                f"{self.file} is not a calibration of {source.file}. Tensors {'; '.join(listed)}. "
                 "Calibrate this model."
             )
 
-    def require_fit(self, seen: Mapping[str, Histogram], source: FloatModel, file: Path) -> None:
+    def require_fit(self, seen: Mapping[str, Histogram], source: FloatModel) -> None:
         """For a cache with no origin: only the values that the model gives can show whose it is."""
         needed = (
             {layer.input for layer in find_layers(source.model)} & seen.keys() & self.ranges.keys()
@@ -115,9 +117,9 @@ class Cache:
         misfits = sorted(n for n in needed if not _fits(self.ranges[n].magnitude, seen[n]))
         if len(misfits) > _MOST_MISFITS * len(needed):
             raise PareflowError(
-                f"{file} was calibrated on other weights, or with other preprocessing: its ranges "
-                f"do not fit the values of {some_of(misfits, 5)} in {source.file}. Calibrate this "
-                "model."
+                f"{self.file} was calibrated on other weights, or with other preprocessing: its "
+                f"ranges do not fit the values of {some_of(misfits, 5)} in {source.file}. "
+                "Calibrate this model."
             )
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from pareflow.arrays import Array
 from pareflow.errors import PareflowError, some_of
-from pareflow.graph.feed import Feed, tensors_of
+from pareflow.graph.feed import Feed
 from pareflow.images.dataset import Dataset, Mapped
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
@@ -22,28 +23,46 @@ from pareflow.machine import usable_cores
 from pareflow.progress import progress
 from pareflow.quantize.cache import Cache, Provenance
 from pareflow.quantize.config import CalibrationConfig, Method
+from pareflow.quantize.dataflow import REARRANGING
 from pareflow.quantize.float_model import FloatModel
-from pareflow.quantize.histogram import Histogram
+from pareflow.quantize.histogram import Histogram, Sample
+from pareflow.quantize.observing import observe
 
 logger = logging.getLogger(__name__)
+
+_VALUES = 2**23  # of each tensor, to count over all of the photographs
 
 _DEFAULTS = CalibrationConfig()
 
 
-def histograms(source: FloatModel, images: Iterable[Array], threads: int) -> dict[str, Histogram]:
-    """Of every float32 tensor."""
-    model = source.model
-    names = [Feed.of(model).name, *(name for n in model.graph.node for name in n.output if name)]
-    results, found = {output.name for output in model.graph.output}, dict[str, Histogram]()
-    for tensors in tensors_of(model, names, images, threads):
-        for name, values in zip(names, tensors, strict=True):
-            if getattr(values, "dtype", None) == np.float32:
-                if name in results and np.isnan(values).any():
-                    raise PareflowError(f"{source.file} gives NaN. Check its preprocessing.")
-                if name not in found:
-                    found[name] = Histogram()
-                found[name].add(values)
-    return found
+def histograms(
+    source: FloatModel, images: Iterable[Array], count: int, threads: int
+) -> dict[str, Histogram]:
+    """Of every float32 tensor, on `count` images."""
+    model, most = source.model, min(max(_VALUES // count, 2**12), 2**16)
+    # A tensor that is another rearranged has the same histogram, and transformers have many.
+    twins = {(name := Feed.of(model).name): name}
+    for node in model.graph.node:
+        source_name = twins.get(node.input[0]) if node.op_type in REARRANGING else None
+        twins |= {name: source_name or name for name in node.output if name}
+    names = list(dict.fromkeys(twins.values()))
+    results = {twins.get(output.name) for output in model.graph.output}
+
+    def sample(tensors: list[Any], random: np.random.Generator) -> dict[str, Sample]:
+        floats = {
+            name: values
+            for name, values in zip(names, tensors, strict=True)
+            if getattr(values, "dtype", None) == np.float32
+        }
+        if any(np.isnan(values).any() for name, values in floats.items() if name in results):
+            raise PareflowError(f"{source.file} gives NaN. Check its preprocessing.")
+        return {name: Sample.of(values, most, random) for name, values in floats.items()}
+
+    found = defaultdict[str, Histogram](Histogram)
+    for samples in observe(model, names, images, threads, sample):
+        for name, each in samples.items():
+            found[name].add(each)
+    return {name: found[twin] for name, twin in twins.items() if twin in found}
 
 
 def calibrate(
@@ -56,7 +75,7 @@ def calibrate(
             digest.update(image.tobytes())
             yield image
 
-    found = histograms(source, hashed(), threads)
+    found = histograms(source, hashed(), len(images), threads)
     if broken := [repr(name) for name in found if {"\n", "\r"} & set(name)]:
         raise PareflowError(f"A cache cannot hold the name {some_of(broken)}. Rename that tensor.")
     ranges = {name: h.range(config.method, config.percentile) for name, h in found.items()}
@@ -123,7 +142,7 @@ class Calibration:
         source = FloatModel.load(Path(onnx_path))
         found = Cache.read(self.cache_file) if self.cache_file.exists() else None
         if found:
-            found.require_match(source, self.cache_file)
+            found.require_match(source)
             if not self.files or (found.origin and self._made(found.origin, source)):
                 return self._with_version(found)
         if not self.files:
@@ -134,16 +153,14 @@ class Calibration:
                 "%s may be of other weights, so it is left alone, and the files give the ranges",
                 self.cache_file,
             )
-        else:
-            self.cache_file.parent.mkdir(parents=True, exist_ok=True)
-            cache.write(self.cache_file)
-        return cache
+            return cache
+        self.cache_file.parent.mkdir(parents=True, exist_ok=True)
+        return cache.write(self.cache_file)
 
     def _with_version(self, cache: Cache) -> Cache:
         version = str(self._config.tensorrt_version)
         if self._version_given and version != cache.tensorrt_version:
-            cache = replace(cache, tensorrt_version=version)
-            cache.write(self.cache_file)
+            return replace(cache, tensorrt_version=version).write(self.cache_file)
         return cache
 
     def _made(self, origin: Provenance, source: FloatModel) -> bool:

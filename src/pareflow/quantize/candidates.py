@@ -1,101 +1,80 @@
-"""The int8 graphs of one model for one runtime, with any choice of layers left in float."""
+"""The int8 graphs of one model for one backend, with any choice of layers left in float."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property
-from typing import NamedTuple
+from functools import cache, cached_property
 
 from onnx import ModelProto
 
 from pareflow.arrays import Array
-from pareflow.graph.nodes import QDQ
 from pareflow.images.dataset import Dataset
-from pareflow.quantize.correction import round_and_correct
-from pareflow.quantize.equalization import balance
+from pareflow.quantize.correction import Corrected, round_and_correct
+from pareflow.quantize.dataflow import Dataflow
+from pareflow.quantize.equalization import equalize
 from pareflow.quantize.gptq import measure_feedback
-from pareflow.quantize.graphs import EXTENDED, optimised
 from pareflow.quantize.histogram import Range
-from pareflow.quantize.layers import find_layers
-from pareflow.quantize.placement import Placer
-from pareflow.quantize.qdq import Rounded, integers_of, with_qdq
+from pareflow.quantize.layers import find_layers, is_attention
+from pareflow.quantize.qdq import QdqGraph, Rounded
 from pareflow.quantize.rounding import Target, grid_for, round_weights
+from pareflow.quantize.scheme import Scheme
 
-_INTEGER_KERNELS = ("QLinearConv", "QGemm", "QLinearMatMul", "MatMulIntegerToFloat")
 _PHOTOGRAPHS = 64  # for each of the statistics that the cache does not hold
 
 
 class Prepared:
-    """A float model, with what rounding it takes for any runtime."""
+    """A float model, with what rounding it takes. Each part is worked out once for all backends."""
 
     def __init__(
         self, model: ModelProto, ranges: Mapping[str, Range], images: Dataset, threads: int
     ) -> None:
         self.model, self.images, self.threads = model, images.at_most(_PHOTOGRAPHS), threads
-        self.placer = Placer(model, ranges)
-        self.layers = [layer for layer in find_layers(model) if layer.input in self.placer.ranges]
+        graph = Dataflow(model, ranges)
+        self.ranges = graph.ranges
+        self.layers = [layer for layer in find_layers(model) if layer.input in self.ranges]
+        self.attention = [
+            str(node.name)
+            for node in graph.nodes
+            if is_attention(node) and all(map(graph.range_of, node.inputs))
+        ]
+        self.corrected, self.equalized = cache(self._corrected), cache(self._equalized)
 
     @cached_property
     def feedback(self) -> dict[str, Array]:
         return measure_feedback(self.model, self.layers, self.images, self.threads)
 
-    @cached_property
-    def balanced(self) -> "Prepared":
-        model, ranges = balance(self.model, self.placer.ranges, self.images, self.threads)
-        return Prepared(model, ranges, self.images, self.threads)
+    def _corrected(self, target: Target) -> dict[str, Corrected]:
+        return round_and_correct(
+            self.model, self.layers, self.ranges, self.feedback, target, self.images, self.threads
+        )
+
+    def _equalized(self, outputs: bool) -> "Prepared":
+        made = equalize(self.model, self.ranges, self.images, self.threads, outputs=outputs)
+        return Prepared(*made, self.images, self.threads)
 
 
 class Candidates:
-    def __init__(self, prepared: Prepared, target: Target) -> None:
-        self.prepared, self.target = prepared, target
-        self.corrected = round_and_correct(
-            prepared.model,
-            prepared.layers,
-            prepared.placer.ranges,
-            prepared.feedback,
-            target,
-            prepared.images,
-            prepared.threads,
-        )
-        # A layer that ONNX Runtime would not fuse would be rounded, and still run in float.
-        self.layers = list(self.corrected)
-        if target != "tensorrt":
-            self.layers = fusion_of(self.graph(self.layers), self.layers).layers
-
-    @property
-    def simulated(self) -> bool:
-        """Whether to judge in float arithmetic, as this host may not run the real kernels right."""
-        return self.target != "portable"
+    def __init__(self, prepared: Prepared, scheme: Scheme, target: Target) -> None:
+        self.prepared, self.scheme, self.target = prepared, scheme, scheme.target or target
+        self.simulated = self.target not in scheme.runs_as_is
+        self.corrected = prepared.corrected(self.target)
+        self.layers = [*self.corrected, *(prepared.attention if scheme.rounds_attention else ())]
+        # A layer that the runtime would not fuse would be rounded, and still run in float.
+        if fusion := scheme.fusion(self.graph(self.layers), self.layers):
+            self.layers = fusion.layers
 
     def graph(self, layers: Collection[str]) -> ModelProto:
-        placer = self.prepared.placer
-        place = placer.for_tensorrt if self.target == "tensorrt" else placer.for_onnx_runtime
-        rounded = {name: self.corrected[name].rounded for name in layers}
-        return with_qdq(self.prepared.model, rounded, place(rounded), placer.ranges, self.target)
+        graph = QdqGraph(self.prepared.model, self.prepared.ranges, self.target)
+        self.scheme.place(graph, {*layers})
+        return graph.with_parameters(
+            {name: each.rounded for name, each in self.corrected.items() if name in layers}
+        )
 
 
-def plainly_rounded(model: ModelProto, ranges: Mapping[str, Range]) -> ModelProto:
-    """For TensorRT, with no photographs: every layer, and each weight to its nearest step."""
-    placer, layers = Placer(model, ranges), {}
+def plainly_rounded(model: ModelProto, ranges: Mapping[str, Range], scheme: Scheme) -> ModelProto:
+    """With no photographs: every layer, and each weight to its nearest step."""
+    graph, layers = QdqGraph(model, ranges, scheme.target or "portable"), {}
     for layer in find_layers(model):
-        if span := placer.ranges.get(layer.input):
-            weights = round_weights(layer, grid_for(span, "tensorrt").scale, "tensorrt", None)
+        if span := graph.ranges.get(layer.input):
+            weights = round_weights(layer, grid_for(span, graph.target).scale, graph.target, None)
             layers[layer.name] = Rounded(layer, weights, layer.bias())
-    return with_qdq(model, layers, placer.for_tensorrt(layers), placer.ranges, "tensorrt")
-
-
-class Fusion(NamedTuple):
-    """What ONNX Runtime's optimised graph holds."""
-
-    layers: list[str]  # those whose weights an integer kernel reads
-    kernels: int
-    conversions: int  # between int8 and float
-
-
-def fusion_of(model: ModelProto, layers: Collection[str]) -> Fusion:
-    nodes = optimised(model, EXTENDED).graph.node
-    kernels = [node for node in nodes if node.op_type in _INTEGER_KERNELS]
-    read = {name for node in kernels for name in node.input}
-    return Fusion(
-        [layer for layer in layers if integers_of(layer) in read],
-        len(kernels),
-        sum(node.op_type in QDQ for node in nodes),
-    )
+    scheme.place(graph, layers)
+    return graph.with_parameters(layers)

@@ -1,20 +1,17 @@
 """What rounding does to each layer by itself: its mean error, which the bias can take back."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
 from onnx import ModelProto
 
 from pareflow.arrays import Array
-from pareflow.graph.feed import Feed
-from pareflow.graph.nodes import rebuilt
-from pareflow.graph.sessions import open_session
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import WeightedNode
-from pareflow.quantize.qdq import Rounded, Writer
-from pareflow.quantize.rounding import Target, grid_for, round_weights
+from pareflow.quantize.observing import observe
+from pareflow.quantize.qdq import QdqGraph, Rounded
+from pareflow.quantize.rounding import Target, round_weights
 
 
 class Corrected(NamedTuple):
@@ -35,35 +32,36 @@ def round_and_correct(
 
     No layer's correction then depends on which others end up in int8.
     """
-    writer, twins, outputs = Writer(target), [], []
+    graph, twins, outputs = QdqGraph(model, ranges, target), [], []
+    nodes = {node.name: node for node in graph.nodes}
     for layer in layers:
-        span, node = ranges[layer.input], deepcopy(layer.node)
-        weights = round_weights(
-            layer, grid_for(span, target).scale, target, feedback.get(layer.name)
-        )
+        node, name = nodes[layer.name], f"{layer.name}:twin"
+        scale = graph.grid_of(node.inputs[0]).scale
+        weights = round_weights(layer, scale, target, feedback.get(layer.name))
         twins.append(Rounded(layer, weights, layer.bias()))
-        node.name = node.output[0] = f"{layer.name}:twin"
-        node.input[0] = writer.round(layer.input, span, f"{layer.input}:rounded")
-        node.input[1] = writer.weight(twins[-1])
-        writer.nodes.append(node)
-        outputs += [layer.output, node.output[0]]
-    paired = rebuilt(model, [*model.graph.node, *writer.nodes], writer.constants, outputs)
+        inputs = [graph.copy_of(node.inputs[0]), graph.weight(twins[-1]), *node.inputs[2:]]
+        graph.add(name, node.op_type, *inputs, **node.attributes)
+        outputs += [layer.output, name]
+
+    def measure(tensors: list[Array], _: object) -> list[Array]:
+        return list(map(_sums, layers, tensors[::2], tensors[1::2]))
+
     sums = [np.zeros((4, layer.channels)) for layer in layers]
-    for tensors in Feed.of(model).run(open_session(paired, threads, simulated=True), images):
-        for layer, total, exact, twin in zip(
-            layers, sums, tensors[::2], tensors[1::2], strict=True
-        ):
-            exact, error = _by_channel(exact, layer), _by_channel(twin - exact, layer)
-            total[0] += exact.shape[1]
-            total[1:] += error.sum(axis=1), np.vecdot(error, error), np.vecdot(exact, exact)
+    for run in observe(graph.to_proto(outputs), outputs, images, threads, measure, simulated=True):
+        sums = list(map(np.add, sums, run))
     return {
         twin.layer.name: _corrected(twin, *total) for twin, total in zip(twins, sums, strict=True)
     }
 
 
-def _by_channel(values: Array, layer: WeightedNode) -> Array:
+def _sums(layer: WeightedNode, exact: Array, twin: Array) -> Array:
+    """By channel: the count, and the sums of the errors, their squares and the exact squares."""
     axis = 1 if layer.node.op_type == "Conv" else -1
-    return np.moveaxis(values, axis, 0).reshape(layer.channels, -1)
+    exact, error = (
+        np.moveaxis(x, axis, 0).reshape(layer.channels, -1) for x in (exact, twin - exact)
+    )
+    count = np.full(layer.channels, exact.shape[1])
+    return np.array([count, error.sum(axis=1), np.vecdot(error, error), np.vecdot(exact, exact)])
 
 
 def _corrected(twin: Rounded, count: Array, error: Array, noise: Array, signal: Array) -> Corrected:

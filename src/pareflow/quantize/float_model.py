@@ -16,7 +16,7 @@ from pareflow.graph.opsets import at_least_opset
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.card import Card
 from pareflow.models.metadata import card_in
-from pareflow.quantize.graphs import BASIC, optimised
+from pareflow.quantize.optimising import BASIC, optimised
 
 _OPSET = 13  # the first with a scale per channel
 _IR_VERSION = 7  # of that opset

@@ -10,10 +10,9 @@ import numpy as np
 from onnx import ModelProto
 
 from pareflow.arrays import Array
-from pareflow.graph.feed import Feed
-from pareflow.graph.nodes import attribute, rebuilt
-from pareflow.graph.sessions import open_session
+from pareflow.graph.nodes import attribute
 from pareflow.quantize.layers import WeightedNode
+from pareflow.quantize.observing import observe
 
 _MAX_DEPTH = 1200  # of a filter; a longer one would need more photographs and memory than it repays
 _PATCHES = 128  # per photograph and layer
@@ -27,31 +26,43 @@ def measure_feedback(
     if not (layers := [layer for layer in layers if layer.depth <= _MAX_DEPTH]):
         return {}
     names = list(dict.fromkeys(layer.input for layer in layers))
-    session = open_session(rebuilt(model, model.graph.node, outputs=names), threads)
-    moments, random = [_Moments() for _ in layers], np.random.default_rng(0)
-    for outputs in Feed.of(model).run(session, images):
+
+    def pick(outputs: list[Array], random: np.random.Generator) -> list[Array]:
         tensors = dict(zip(names, outputs, strict=True))
-        for layer, moment in zip(layers, moments, strict=True):
-            moment.add(_patches(layer, tensors[layer.input], random))
+        return [_patches(layer, tensors[layer.input], random) for layer in layers]
+
+    moments = [_Moments() for _ in layers]
+    for run in observe(model, names, images, threads, pick):
+        for moment, patches in zip(moments, run, strict=True):
+            moment.add(patches)
     return {layer.name: moments.pop(0).feedback(layer.has_bias) for layer in layers}
 
 
 class _Moments:
     def __init__(self) -> None:
-        self._count = 0
+        self._count, self._waiting = 0, list[Array]()
 
     def add(self, patches: Array) -> None:
+        """A few patches would cost a whole pass over the products, so they wait for more."""
+        self._waiting.append(patches)
+        if 2 * len(self._waiting) * patches.shape[1] >= patches.shape[2]:
+            self._take_in()
+
+    def _take_in(self) -> None:
+        patches, self._waiting = np.concatenate(self._waiting, axis=1), []
         if not self._count:
             self._origin = patches.mean(axis=1, keepdims=True)  # keeps float32 sums accurate
             self._sums = np.zeros_like(self._origin)
             self._products = np.zeros((len(patches), *patches.shape[2:] * 2), np.float32)
-        patches = patches - self._origin
+        patches -= self._origin
         self._count += patches.shape[1]
         self._sums += patches.sum(axis=1, keepdims=True)
         self._products += patches.mT @ patches
 
     def feedback(self, centred: bool) -> Array:
         """`centred` where a bias will take the mean error."""
+        if self._waiting:
+            self._take_in()
         offset = self._sums.astype(np.float64) / self._count
         covariance = self._products / self._count - offset.mT @ offset
         if not centred:
@@ -84,8 +95,9 @@ def _patches(layer: WeightedNode, values: Array, random: np.random.Generator) ->
             picks[1:], taps, layer.kernel, dilations, strict=True
         )
     ]
-    inside = [place.clip(0, size - 1) for place, size in zip(places, sizes, strict=True)]
-    patches = np.moveaxis(values, 1, -1)[picks[0][:, None], *inside]  # patches × taps × channels
-    patches *= np.expand_dims(np.equal(places, inside).all(axis=0), -1)  # the padding
-    grouped = patches.reshape(count, taps.shape[2], layer.groups, -1).transpose(2, 0, 1, 3)
-    return np.reshape(grouped, (layer.groups, count, layer.depth))
+    flat = np.ravel_multi_index((picks[0][:, None], *places), values[:, 0].shape, mode="clip")
+    patches = np.moveaxis(values, 1, 0).reshape(values.shape[1], -1).take(flat, axis=1)
+    inside = [(place >= 0) & (place < size) for place, size in zip(places, sizes, strict=True)]
+    patches *= np.all(inside, axis=0)  # the padding
+    grouped = np.moveaxis(patches.reshape(layer.groups, -1, *flat.shape), 1, -1)
+    return np.ascontiguousarray(grouped).reshape(layer.groups, count, layer.depth)

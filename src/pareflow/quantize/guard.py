@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from pareflow.progress import progress
 from pareflow.quantize.candidates import Candidates, Prepared
+from pareflow.quantize.config import QuantizeConfig
 from pareflow.quantize.judge import Judge
-from pareflow.quantize.rounding import Target
+from pareflow.quantize.scheme import Scheme
 from pareflow.tasks.task import LossEstimate
 
 logger = logging.getLogger(__name__)
@@ -26,25 +27,25 @@ class Guarded(NamedTuple):
     sensitivities: dict[str, float]  # the loss with only that layer in int8; empty if not needed
 
 
-def guard(prepared: Prepared, target: Target, judge: Judge, max_loss: float | None) -> Guarded:
+def guard(prepared: Prepared, scheme: Scheme, judge: Judge, config: QuantizeConfig) -> Guarded:
     def judged(model: Prepared) -> tuple[Candidates, LossEstimate]:
-        candidates = Candidates(model, target)
+        candidates = Candidates(model, scheme, config.target)
         return candidates, judge(
             candidates.graph(candidates.layers), simulated=candidates.simulated
         )
 
     candidates, unguarded = judged(prepared)
-    verdict, balanced = unguarded, False
+    verdict, balanced, max_loss = unguarded, False, config.max_loss
     if max_loss is not None and verdict.loss > max_loss:
-        logger.info("%s: int8 would lose %.1f points; balancing channels", target, verdict.loss)
-        evened, evened_verdict = judged(prepared.balanced)
-        # Where both are ruined, the comparison is noise, and balancing seldom does harm.
+        logger.info("%s would lose %.1f points; equalizing channels", scheme.file, verdict.loss)
+        evened, evened_verdict = judged(prepared.equalized(scheme.rounds_outputs))
+        # Where both are ruined, the comparison is noise, and equalizing seldom does harm.
         if evened_verdict.loss < verdict.loss or verdict.loss > 20:
             candidates, verdict, balanced = evened, evened_verdict, True
     if max_loss is None or verdict.loss <= max_loss:
         return Guarded(candidates, candidates.layers, verdict, unguarded, balanced, {})
 
-    logger.info("%s: int8 would still lose %.1f points; ranking the layers", target, verdict.loss)
+    logger.info("%s would still lose %.1f points; ranking the layers", scheme.file, verdict.loss)
     # Ranked on other photographs than those that judge the outcome.
     quick = Judge(prepared.model, prepared.images.at_most(_RANKING_PHOTOGRAPHS), prepared.threads)
     sensitivities = {

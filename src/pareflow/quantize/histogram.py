@@ -12,7 +12,6 @@ from pareflow.quantize.config import Method
 Floats = NDArray[np.float64]
 
 _BINS = 2**16
-_SAMPLE = 2**16  # of a tensor's values, per batch
 _ENTROPY_BINS, _ENTROPY_LEVELS = 2048, 128
 
 
@@ -30,6 +29,25 @@ class Range(NamedTuple):
         return Range(max(self.low, min(low, 0.0)), min(self.high, max(high, 0.0)))
 
 
+class Sample(NamedTuple):
+    """Of one tensor in one run."""
+
+    extremes: Range  # of all of its values
+    bins: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, values: NDArray[Any], most: int, random: np.random.Generator) -> "Sample":
+        values = values.reshape(-1)
+        low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        if not math.isfinite(high - low):  # as an attention mask may be
+            return cls.of(values[np.isfinite(values)], most, random)
+        step = values.size // most + 1
+        while math.gcd(step, values.size) > 1:  # or it would meet only some channels or columns
+            step += 1
+        picked = values[random.integers(step) :: step].view(np.uint32)
+        return cls(Range(low, high), (picked >> 16).astype(np.intp))
+
+
 class Histogram:
     """A value's bin is the top 16 bits of its float32, so a bin is under 1% of its values wide.
 
@@ -39,21 +57,11 @@ class Histogram:
     def __init__(self) -> None:
         self.extremes = Range(0.0, 0.0)
         self._counts = np.zeros(_BINS, np.uint32)
-        self._random = np.random.default_rng(0)
 
-    def add(self, values: NDArray[Any]) -> None:
-        """The extremes are exact. Of a large tensor, only a sample is counted."""
-        values = values.reshape(-1)
-        low, high = float(values.min(initial=0)), float(values.max(initial=0))
-        if not math.isfinite(high - low):  # as an attention mask may be
-            return self.add(values[np.isfinite(values)])
+    def add(self, sample: Sample) -> None:
+        (low, high), bins = sample
         self.extremes = Range(min(self.extremes.low, low), max(self.extremes.high, high))
-        step = values.size // _SAMPLE + 1
-        while math.gcd(step, values.size) > 1:  # or it would meet only some channels or columns
-            step += 1
-        sample = values[self._random.integers(step) :: step].view(np.uint32) >> 16
-        self._counts += np.bincount(sample, minlength=_BINS).astype(np.uint32)
-        return None
+        np.add.at(self._counts, bins, np.uint32(1))
 
     def range(self, method: Method, percentile: float) -> Range:
         if method == "minmax" or not self._counts.any():

@@ -1,13 +1,17 @@
 """Comparing versions of a model with the float one, on the same photographs."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from onnx import ModelProto
 
 from pareflow.errors import PareflowError
-from pareflow.graph.feed import Feed, tensors_of
+from pareflow.graph.feed import Feed
 from pareflow.graph.nodes import reads
 from pareflow.images.dataset import Dataset
 from pareflow.models.metadata import card_in
+from pareflow.quantize.observing import observe
 from pareflow.tasks import TASKS
 from pareflow.tasks.estimation import SampledOutput, estimate_loss, sampled, worst
 from pareflow.tasks.task import LossEstimate
@@ -18,39 +22,46 @@ _SELECTING = ("NonMaxSuppression", "NonZero", "Compress", "TopK", "Unique")
 
 class Judge:
     def __init__(self, model: ModelProto, images: Dataset, threads: int) -> None:
-        self._feed, self._images, self._threads = Feed.of(model), images, threads
+        self._batch, self._images, self._threads = Feed.of(model).batch, images, threads
         self._task = TASKS[card.task] if (card := card_in(model, "the model")) else None
-        outputs = self._outputs(model, _comparable(model), simulated=False)
+        runs = self._runs(model, _comparable(model), images, simulated=False)
+        outputs = {name: joined for name in runs if (joined := _joined(runs[name]))}
         # Whole numbers, such as the best class, count only where there is nothing finer.
-        self._expected = {n: x for n, x in outputs.items() if x.values.dtype.kind == "f"} or outputs
-        if not self._expected:
+        outputs = {n: x for n, x in outputs.items() if x.values.dtype.kind == "f"} or outputs
+        if not outputs:
             raise PareflowError("The model has no output of a fixed shape by which to judge int8.")
-        if not all(np.isfinite(output.values).all() for output in self._expected.values()):
+        if not all(np.isfinite(output.values).all() for output in outputs.values()):
             raise PareflowError("The float model gives NaN or infinity. Check its preprocessing.")
+        self._expected = {name: runs[name] for name in outputs}
 
-    def __call__(self, candidate: ModelProto, *, simulated: bool) -> LossEstimate:
-        actual = self._outputs(candidate, list(self._expected), simulated)
+    def __call__(self, candidate: ModelProto, *, simulated: bool, most: int = 0) -> LossEstimate:
+        """On all of the photographs, or on the batches that hold the first `most`."""
+        images = self._images.at_most(most + -most % self._batch) if most else self._images
+        actual = self._runs(candidate, list(self._expected), images, simulated)
         return worst(
-            estimate_loss(output, actual.get(name), self._task)
-            for name, output in self._expected.items()
+            estimate_loss(expected, _joined(runs), self._task)
+            for name, runs in actual.items()
+            if (expected := _joined(self._expected[name][: len(runs)]))
         )
 
-    def _outputs(
-        self, model: ModelProto, names: list[str], simulated: bool
-    ) -> dict[str, SampledOutput]:
-        """Those that are numbers, of one shape for every photograph."""
-        batches = tensors_of(
-            model, names, self._images, self._threads, simulated=simulated, trimmed=True
+    def _runs(
+        self, model: ModelProto, names: list[str], images: Dataset, simulated: bool
+    ) -> dict[str, Sequence[SampledOutput | None]]:
+        def sample(tensors: list[Any], _: object) -> list[SampledOutput | None]:
+            return [sampled(values, self._batch) for values in tensors]
+
+        runs = observe(
+            model, names, images, self._threads, sample, simulated=simulated, trimmed=True
         )
-        outputs = {}
-        columns = zip(
-            *([sampled(x, self._feed.batch) for x in batch] for batch in batches), strict=True
-        )
-        for name, column in zip(names, columns, strict=True):
-            if all(column) and len({part.shape for part in column}) == 1:
-                values = np.concatenate([part.values for part in column])
-                outputs[name] = column[0]._replace(values=values)
-        return outputs
+        return dict(zip(names, zip(*runs, strict=True), strict=True))
+
+
+def _joined(runs: Sequence[SampledOutput | None]) -> SampledOutput | None:
+    """None unless it is numbers, of one shape for every photograph."""
+    parts = [part for part in runs if part]
+    if len(parts) < len(runs) or len({part.shape for part in parts}) > 1:
+        return None
+    return parts[0]._replace(values=np.concatenate([part.values for part in parts]))
 
 
 def _comparable(model: ModelProto) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
@@ -90,6 +91,11 @@ def find_layers(model: ModelProto) -> list[WeightedNode]:
             if weight and None not in bias and _is_plain(node, weight, bias[0] if bias else None):
                 layers.append(WeightedNode(node, weight, bias[0] if bias else None))
     return layers
+
+
+def is_attention(node: ir.Node) -> bool:
+    """Or any other matrix product of two activations."""
+    return node.op_type == "MatMul" and all(value and value.producer() for value in node.inputs)
 
 
 def _is_plain(node: NodeProto, weight: TensorProto, bias: TensorProto | None) -> bool:

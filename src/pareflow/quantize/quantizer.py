@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 
 import onnx
-from onnx.shape_inference import infer_shapes
 
 from pareflow.backends import INT8_BACKENDS
 from pareflow.errors import PareflowError, some_of
@@ -17,20 +16,22 @@ from pareflow.machine import allowed_threads
 from pareflow.models.artifact import Artifact
 from pareflow.quantize.cache import CACHE, Cache
 from pareflow.quantize.calibration import calibrate, histograms
-from pareflow.quantize.candidates import Fusion, Prepared, fusion_of
+from pareflow.quantize.candidates import Prepared
 from pareflow.quantize.config import QuantizeConfig
 from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.guard import Guarded, guard
 from pareflow.quantize.judge import Judge
 from pareflow.quantize.layers import find_layers
 from pareflow.quantize.record import GraphRecord, LayerRecord, Quantization
-from pareflow.quantize.scheme import Scheme, find_scheme
+from pareflow.quantize.scheme import Fusion, Scheme, find_scheme
 
 logger = logging.getLogger(__name__)
 
+_FLOAT16_PHOTOGRAPHS = 32  # its errors are small and steady
+
 
 def quantize(
-    model: Artifact, data: Dataset, config: QuantizeConfig, out: Path, cache: Path | None = None
+    model: Artifact, data: Dataset, config: QuantizeConfig, out: Path, cache: Cache | None = None
 ) -> list[Artifact]:
     """Writes each backend's graph and the record; without a `cache`, it calibrates first."""
     source, threads = FloatModel.load(model.file), allowed_threads()
@@ -40,16 +41,15 @@ def quantize(
             "weights, outside subgraphs."
         )
     if cache is None:
-        calibrate(source, data.fit, config, threads).write(cache := out / CACHE)
-    ranges = Cache.read(cache)
-    ranges.require_match(source, cache)
-    ranges.require_preprocessing(data.preprocessing, cache)
-    prepared = Prepared(source.model, ranges.ranges, data.fit, threads)
-    if ranges.origin:
-        peaks = ranges.origin.peaks
+        cache = calibrate(source, data.fit, config, threads).write(out / CACHE)
+    cache.require_match(source)
+    cache.require_preprocessing(data.preprocessing)
+    prepared = Prepared(source.model, cache.ranges, data.fit, threads)
+    if cache.origin:
+        peaks = cache.origin.peaks
     else:  # TensorRT's ranges are clipped, and do not say what they were made from
-        found = histograms(source, prepared.images, threads)
-        ranges.require_fit(found, source, cache)
+        found = histograms(source, prepared.images, len(prepared.images), threads)
+        cache.require_fit(found, source)
         peaks = {name: histogram.extremes.magnitude for name, histogram in found.items()}
     judge = Judge(source.model, data.check, threads)
     macs = macs_by_node(source.model, data[0])
@@ -57,25 +57,25 @@ def quantize(
     schemes = {name: find_scheme(name) for name in config.backends or INT8_BACKENDS}
 
     def write(scheme: Scheme) -> GraphRecord:
-        guarded = guard(prepared, scheme.target or config.target, judge, config.max_loss)
+        guarded = guard(prepared, scheme, judge, config)
         graph = guarded.candidates.graph(guarded.layers)
-        fusion = None if scheme.target else _fully_fused(graph, guarded.layers)
-        onnx.save(graph if fusion else portable(infer_shapes(graph)), out / scheme.file)
+        fusion = _fully_fused(scheme, graph, guarded.layers)
+        onnx.save(scheme.finished(graph), out / scheme.file)
         record = _describe(guarded, fusion, macs, labels)
         _log(scheme.file, record, len(data.check))
         return record
 
-    written = {scheme: write(scheme) for scheme in dict.fromkeys(schemes.values())}
+    graphs = {name: write(scheme) for name, scheme in schemes.items()}
     fp16_loss, in_float32 = None, []
-    for name in filter(None, (scheme.float16_file for scheme in written)):
+    for name in filter(None, (scheme.float16_file for scheme in schemes.values())):
         half = to_float16(source.model, in_float32 := unfit_for_float16(source.model, peaks))
         onnx.save(portable(half), out / name)
-        fp16_loss = Judge(source.model, data.check.at_most(32), threads)(half, simulated=False).loss
+        fp16_loss = judge(half, simulated=False, most=_FLOAT16_PHOTOGRAPHS).loss
 
     record = Quantization(
         max_loss=config.max_loss,
         photographs=len(data.check),
-        graphs={name: written[scheme] for name, scheme in schemes.items()},
+        graphs=graphs,
         files={f.name: sha256_of(f) for f in sorted(out.iterdir()) if f.is_file()},
         model_sha256=source.sha256,
         fp16_loss=fp16_loss,
@@ -87,10 +87,10 @@ def quantize(
     return [model.derived(name, "int8", out / scheme.file) for name, scheme in schemes.items()]
 
 
-def _fully_fused(graph: onnx.ModelProto, layers: list[str]) -> Fusion:
-    fusion = fusion_of(graph, layers)
-    if unfused := [name for name in layers if name not in fusion.layers]:
-        raise PareflowError(f"ONNX Runtime does not fuse {some_of(unfused)} into integer kernels.")
+def _fully_fused(scheme: Scheme, graph: onnx.ModelProto, layers: list[str]) -> Fusion | None:
+    fusion = scheme.fusion(graph, layers)
+    if fusion and (unfused := [name for name in layers if name not in fusion.layers]):
+        raise PareflowError(f"In {scheme.file}, {some_of(unfused)} would not be integer kernels.")
     return fusion
 
 

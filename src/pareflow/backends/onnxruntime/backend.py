@@ -1,5 +1,7 @@
 """ONNX Runtime."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
@@ -14,14 +16,25 @@ from onnx.parser import parse_model
 
 from pareflow.arrays import Arrays
 from pareflow.backends.backend import Backend
-from pareflow.backends.runner import Runner
+from pareflow.backends.runner import PROFILED_RUNS, Runner
+from pareflow.denormals import denormals_flushed
 from pareflow.devices import choose_device, ran_on
 from pareflow.errors import PareflowError
-from pareflow.graph.sessions import CPU, load_session, run_session, session_options
+from pareflow.graph.sessions import (
+    CPU,
+    kernel_times,
+    load_session,
+    profiling,
+    run_session,
+    session_options,
+)
 from pareflow.models.artifact import Artifact
 from pareflow.sections import Device
 
 _CUDA = "CUDAExecutionProvider"
+_VARIANTS = (
+    "^(QLinear|Fused|Nhwc|Q(?=Gemm))|IntegerToFloat$"  # in the names of one operator's kernels
+)
 # A kernel of cuDNN's, and one of ONNX Runtime's own.
 _TRIAL = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -83,6 +96,17 @@ class OnnxRuntimeRunner(Runner):
             binding.bind_output(output.name, self.device)  # allocated by the first run, then reused
         self._bound += values
         return partial(self._session.run_with_iobinding, binding)
+
+    def profile(self, inputs: Arrays) -> dict[str, float]:
+        with profiling(options := session_options(self.threads)), denormals_flushed():
+            session = load_session(self._file, options, self._file, self._session.get_providers())
+            for _ in range(PROFILED_RUNS):
+                run_session(session, dict(zip(self.input_names, inputs, strict=True)), self._file)
+            calls = sorted(kernel_times(session), key=lambda call: -call.microseconds)
+        spent = defaultdict[str, float](float)
+        for call in {call.node: call for call in calls}.values():  # each node's fastest
+            spent[re.sub(_VARIANTS, "", call.operator)] += call.microseconds / 1000
+        return spent
 
     def close(self) -> None:
         del self._session, self._bound

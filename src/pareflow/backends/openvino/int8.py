@@ -1,5 +1,84 @@
-"""OpenVINO runs the int8 graph that is made for ONNX Runtime."""
+"""OpenVINO's int8 graph: round the inputs of layers, and not their outputs.
 
-from pareflow.backends.onnxruntime import int8
+Its kernels apply the activation and the next layer's Q before they write, so a Q in between
+would only split them.
+"""
 
-SCHEME = int8.SCHEME
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+
+from pareflow.graph.rewriting import Rewrite
+from pareflow.quantize.dataflow import readers
+from pareflow.quantize.layers import OPERATORS, is_attention
+from pareflow.quantize.qdq import QdqGraph
+from pareflow.quantize.rounding import most_steps, signed_grid
+from pareflow.quantize.scheme import Scheme
+
+
+class OpenVinoScheme(Scheme):
+    file = "model.int8.openvino.onnx"
+
+    def place(self, graph: QdqGraph, layers: Collection[str]) -> None:
+        for node in graph.nodes:
+            output = node.outputs[0]
+            if node.name in layers and is_attention(node):
+                _round_attention(graph, node)
+            elif node.name in layers:
+                graph.round_input(node)
+            elif node.op_type == "HardSigmoid":
+                _as_relu6(graph, node)
+            elif node.op_type == "MaxPool" and _feeds_only_int8(output, layers):
+                graph.round_input(node)  # on the grid that its output gets, so this loses nothing
+            elif node.op_type == "Add" and _ends_residual_block(graph, node, layers):
+                graph.round_input(node, 0)  # the convolution's kernel then takes in the sum
+                graph.round_input(node, 1)
+
+
+def _ends_residual_block(graph: QdqGraph, add: ir.Node, layers: Collection[str]) -> bool:
+    """Of a ResNet, in int8. With no Relu to follow, as in a MobileNet, float is faster."""
+    sources = [value.producer() for value in add.inputs if value]
+    convolutions = {node.name for node in sources if node and node.op_type == "Conv"}
+    match readers(add.outputs[0]):
+        case [relu] if relu.op_type == "Relu" and all(map(graph.range_of, add.inputs)):
+            in_int8 = bool(convolutions) and convolutions <= {*layers}
+            return in_int8 and _feeds_only_int8(relu.outputs[0], layers)
+    return False
+
+
+def _feeds_only_int8(value: ir.Value, layers: Collection[str]) -> bool:
+    weighted = [node for node in readers(value) if node.op_type in OPERATORS]
+    return bool(weighted) and all(node.name in layers for node in weighted)
+
+
+def _round_attention(graph: QdqGraph, node: ir.Node) -> None:
+    """It fuses both products and the softmax into one integer kernel if no zero point is used."""
+    left, right = node.inputs
+    if (span := graph.range_of(left)) and span.low < 0:
+        node.replace_input_with(0, graph.rounded(f"{node.name}:left", left, signed_grid(span)))
+    else:
+        graph.round_input(node)
+    span, steps, name = graph.range_of(right), most_steps(graph.target), f"{node.name}:right"
+    assert span is not None
+    if graph.target == "portable":
+        limit = np.float32(span.magnitude)
+        limits = graph.constant(f"{name}:low", -limit), graph.constant(f"{name}:high", limit)
+        right = graph.add(f"{name}:clipped", "Clip", right, *limits)
+    node.replace_input_with(1, graph.rounded(name, right, signed_grid(span, steps)))
+
+
+def _as_relu6(graph: QdqGraph, node: ir.Node) -> None:
+    """Its HardSigmoid is a slow reference kernel, but it fuses `relu6(x + 3) / 6`."""
+    rewrite, name = Rewrite(node), node.name
+    if graph.range_of(node.outputs[0]) and np.allclose(
+        [rewrite.get("alpha", 0.2), rewrite.get("beta", 0.5)], [1 / 6, 0.5]
+    ):
+        three, zero, six, sixth = (
+            graph.constant(f"{name}:{value:.2f}", np.float32(value)) for value in (3, 0, 6, 1 / 6)
+        )
+        shifted = graph.add(f"{name}:shifted", "Add", node.inputs[0], three)
+        rewrite.end("Mul", graph.add(f"{name}:clipped", "Clip", shifted, zero, six), sixth)
+
+
+SCHEME = OpenVinoScheme()

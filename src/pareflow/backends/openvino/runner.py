@@ -3,6 +3,7 @@
 import logging
 import re
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -11,7 +12,7 @@ from typing import Any
 
 from pareflow.arrays import Array, Arrays
 from pareflow.backends.openvino.library import openvino_core
-from pareflow.backends.runner import Runner
+from pareflow.backends.runner import PROFILED_RUNS, Runner
 from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError, first_line, some_of
 
@@ -66,6 +67,17 @@ class OpenVinoRunner(Runner):
                 request.infer(list(inputs))  # which copies them into its own buffers
         return partial(request.infer, share_outputs=True)
 
+    def profile(self, inputs: Arrays) -> dict[str, float]:
+        with self._turn, denormals_flushed():
+            request = self._compile(tuple(array.shape for array in inputs), PERF_COUNT=True)
+            with self._explaining("run"):
+                for _ in range(PROFILED_RUNS):
+                    request.infer(list(inputs))
+        spent = defaultdict[str, float](float)
+        for node in request.profiling_info:  # with its mean time
+            spent[node.node_type] += 1000 * node.real_time.total_seconds()
+        return spent
+
     def close(self) -> None:
         del self._request, self._model
 
@@ -78,11 +90,12 @@ class OpenVinoRunner(Runner):
         halves = [name for name in ("bf16", "fp16") if _TYPES[name] in {k for _, k in kinds}]
         return "+".join(["int8"] * in_int8 + halves) or "fp32"
 
-    def _compile(self, shapes: _Shapes) -> Any:
+    def _compile(self, shapes: _Shapes, **options: object) -> Any:
         with self._explaining("compile"):
             model = self._model.clone()
             model.reshape({index: list(shape) for index, shape in enumerate(shapes)})
-            return openvino_core().compile_model(model, "CPU", self._config).create_infer_request()
+            compiled = openvino_core().compile_model(model, "CPU", self._config | options)
+            return compiled.create_infer_request()
 
     @contextmanager
     def _explaining(self, doing: str) -> Iterator[None]:

@@ -15,7 +15,7 @@ from onnx.external_data_helper import uses_external_data
 from onnx.inliner import inline_local_functions
 
 from pareflow.backends.tensorrt.inputs import made_up_inputs
-from pareflow.backends.tensorrt.int8 import INT8_TENSORRT
+from pareflow.backends.tensorrt.int8 import INT8_TENSORRT, SCHEME
 from pareflow.backends.tensorrt.signature import Signature
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
@@ -82,8 +82,8 @@ def build_graph(
         )
 
     source = None if own == "int8" else FloatModel.load(file)
-    cache, cache_file = _calibrated(source, calib) if source and calib else (None, None)
-    ranges = cache.ranges if cache else {}
+    cache = _calibrated(source, calib) if source and calib else None
+    ranges, cache_file = (cache.ranges, cache.file) if cache else ({}, None)
     preprocessing = (cache.preprocessing if cache else None) or preprocessing
     names, batch = [each.name for each in signature.inputs], signature.profiles[0].low
     examples = [
@@ -112,15 +112,11 @@ def build_graph(
     return BuildGraph(made, precision, in_float32, preprocessing, ranges, cache_file, unchecked)
 
 
-def _calibrated(source: FloatModel, calib: Calib) -> tuple[Cache, Path | None]:
-    """The ranges, and the file that holds them, if one does."""
+def _calibrated(source: FloatModel, calib: Calib) -> Cache:
     if isinstance(calib, Calibration):
-        cache = calib.calibrate(source.file)
-        is_stored = Cache.read(calib.cache_file).ranges == cache.ranges
-        return cache, calib.cache_file if is_stored else None
-    cache = Cache.read(file := Path(calib))
-    cache.require_match(source, file)
-    return cache, file
+        return calib.calibrate(source.file)
+    (cache := Cache.read(Path(calib))).require_match(source)
+    return cache
 
 
 def _require_tensorrts_int8(model: ModelProto, file: Path) -> None:
@@ -177,9 +173,7 @@ def _guarded(
     source: FloatModel, ranges: Mapping[str, Range], data: Dataset, threads: int
 ) -> ModelProto:
     prepared = Prepared(source.model, ranges, data.fit, threads)
-    guarded = guard(
-        prepared, "tensorrt", Judge(source.model, data.check, threads), QuantizeConfig().max_loss
-    )
+    guarded = guard(prepared, SCHEME, Judge(source.model, data.check, threads), QuantizeConfig())
     logger.info("%d of %d layers are in int8", len(guarded.layers), len(prepared.layers))
     return guarded.candidates.graph(guarded.layers)
 
@@ -188,7 +182,7 @@ def _from_the_cache_alone(
     source: FloatModel, ranges: Mapping[str, Range], examples: Sequence[Feeds], threads: int
 ) -> ModelProto:
     """Made-up pictures can tell that int8 ruins a model, but not which layers to keep in float."""
-    graph = plainly_rounded(source.model, ranges)
+    graph = plainly_rounded(source.model, ranges, SCHEME)
     exact, rounded = (open_session(each, threads, simulated=True) for each in (source.model, graph))
     errors = [
         difference(*pair).rms

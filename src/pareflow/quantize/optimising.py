@@ -1,25 +1,13 @@
-"""Who reads each tensor of a graph, and what ONNX Runtime makes of it."""
-
-from collections import defaultdict
-from collections.abc import Iterable
+"""What ONNX Runtime makes of a graph."""
 
 import onnx
 import onnxruntime
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto
 
-from pareflow.graph.nodes import reads
 from pareflow.graph.sessions import open_session, saving_optimised, session_options
 
 BASIC = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # gives standard operators only
 EXTENDED = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-
-
-def readers_of(nodes: Iterable[NodeProto]) -> dict[str, list[NodeProto]]:
-    readers = defaultdict(list)
-    for node in nodes:
-        for name in dict.fromkeys(reads(node)):
-            readers[name].append(node)
-    return readers
 
 
 def optimised(model: ModelProto, level: onnxruntime.GraphOptimizationLevel) -> ModelProto:
