@@ -1,6 +1,6 @@
 """Giving photographs to a model in the layout, type and batch size that it declares."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
@@ -8,12 +8,11 @@ from typing import Any, Self
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import ModelProto
 
 from pareflow.arrays import Array
 from pareflow.errors import PareflowError, some_of
-from pareflow.graph.nodes import dimensions_of, rebuilt, true_inputs
-from pareflow.graph.sessions import open_session, run_session
+from pareflow.graph.nodes import dimensions_of, true_inputs
+from pareflow.graph.sessions import run_session
 
 
 @dataclass(frozen=True)
@@ -92,18 +91,3 @@ class Feed:
             f"Input '{self.name}' has the shape {[d or 'free' for d in self.dimensions]}, and the "
             f"preprocessing gives {list(image.shape)}. Set its `crop` and `channels`."
         )
-
-
-def tensors_of(
-    model: ModelProto,
-    names: Sequence[str],
-    images: Iterable[Array],
-    threads: int,
-    *,
-    simulated: bool = False,
-    trimmed: bool = False,
-) -> Iterator[list[Any]]:
-    """These tensors of the model, for each of its batches of `images`."""
-    exposed = rebuilt(model, model.graph.node, outputs=names)
-    session = open_session(exposed, threads, simulated=simulated)
-    return Feed.of(model).run(session, images, trimmed=trimmed)

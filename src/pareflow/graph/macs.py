@@ -7,8 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto
 
-from pareflow.graph.feed import Feed, tensors_of
+from pareflow.graph.feed import Feed
 from pareflow.graph.nodes import attribute
+from pareflow.graph.observing import observe
 
 # By operator, the input that holds its filters or its right-hand matrix.
 _CONVOLUTIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3, "ConvTranspose": 1}
@@ -33,7 +34,7 @@ def macs_by_node(model: ModelProto, image: NDArray[Any]) -> dict[str, int]:
         return {}
     shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
     names = sorted({name for n in nodes for name in (*n.input[:2], n.output[0])} - shapes.keys())
-    (tensors,) = tensors_of(model, names, [image], threads=1)
+    (tensors,) = observe(model, names, [image], 1, lambda tensors, _: tensors)
     shapes |= {name: tensor.shape for name, tensor in zip(names, tensors, strict=True)}
     batch = Feed.of(model).batch
     return {node.name or node.output[0]: macs_of(node, shapes) // batch for node in nodes}

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from pareflow.arrays import Array
 from pareflow.errors import PareflowError, some_of
 from pareflow.graph.feed import Feed
+from pareflow.graph.observing import observe
 from pareflow.images.dataset import Dataset, Mapped
 from pareflow.images.loading import read_photograph
 from pareflow.images.preprocessing import Preprocessing
@@ -26,7 +27,6 @@ from pareflow.quantize.config import CalibrationConfig, Method
 from pareflow.quantize.dataflow import REARRANGING
 from pareflow.quantize.float_model import FloatModel
 from pareflow.quantize.histogram import Histogram, Sample
-from pareflow.quantize.observing import observe
 
 logger = logging.getLogger(__name__)
 

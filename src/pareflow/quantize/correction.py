@@ -7,9 +7,9 @@ import numpy as np
 from onnx import ModelProto
 
 from pareflow.arrays import Array
+from pareflow.graph.observing import observe
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import WeightedNode
-from pareflow.quantize.observing import observe
 from pareflow.quantize.qdq import QdqGraph, Rounded
 from pareflow.quantize.rounding import Target, round_weights
 

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from onnx import ModelProto
 
 from pareflow.arrays import Array
+from pareflow.graph.observing import observe
 from pareflow.graph.rewriting import Rewrite
 from pareflow.quantize.dataflow import (
     Dataflow,
@@ -24,7 +25,6 @@ from pareflow.quantize.dataflow import (
 )
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import WeightedNode, find_layers
-from pareflow.quantize.observing import observe
 
 # These commute with a positive factor per channel, as does a product with anything else.
 _PASSING = ("Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "ReduceMean")

@@ -11,8 +11,8 @@ from onnx import ModelProto
 
 from pareflow.arrays import Array
 from pareflow.graph.nodes import attribute
+from pareflow.graph.observing import observe
 from pareflow.quantize.layers import WeightedNode
-from pareflow.quantize.observing import observe
 
 _MAX_DEPTH = 1200  # of a filter; a longer one would need more photographs and memory than it repays
 _PATCHES = 128  # per photograph and layer

@@ -23,7 +23,7 @@ class Guarded(NamedTuple):
     layers: list[str]  # those in int8
     verdict: LossEstimate
     unguarded: LossEstimate
-    balanced: bool
+    equalized: bool
     sensitivities: dict[str, float]  # the loss with only that layer in int8; empty if not needed
 
 
@@ -35,15 +35,15 @@ def guard(prepared: Prepared, scheme: Scheme, judge: Judge, config: QuantizeConf
         )
 
     candidates, unguarded = judged(prepared)
-    verdict, balanced, max_loss = unguarded, False, config.max_loss
+    verdict, equalized, max_loss = unguarded, False, config.max_loss
     if max_loss is not None and verdict.loss > max_loss:
         logger.info("%s would lose %.1f points; equalizing channels", scheme.file, verdict.loss)
         evened, evened_verdict = judged(prepared.equalized(scheme.rounds_outputs))
         # Where both are ruined, the comparison is noise, and equalizing seldom does harm.
         if evened_verdict.loss < verdict.loss or verdict.loss > 20:
-            candidates, verdict, balanced = evened, evened_verdict, True
+            candidates, verdict, equalized = evened, evened_verdict, True
     if max_loss is None or verdict.loss <= max_loss:
-        return Guarded(candidates, candidates.layers, verdict, unguarded, balanced, {})
+        return Guarded(candidates, candidates.layers, verdict, unguarded, equalized, {})
 
     logger.info("%s would still lose %.1f points; ranking the layers", scheme.file, verdict.loss)
     # Ranked on other photographs than those that judge the outcome.
@@ -60,7 +60,9 @@ def guard(prepared: Prepared, scheme: Scheme, judge: Judge, config: QuantizeConf
 
     kept = fewest_to_keep(sensitivities, lambda floats: keeping(frozenset(floats)).loss, max_loss)
     layers = [name for name in candidates.layers if name not in kept]
-    return Guarded(candidates, layers, keeping(frozenset(kept)), unguarded, balanced, sensitivities)
+    return Guarded(
+        candidates, layers, keeping(frozenset(kept)), unguarded, equalized, sensitivities
+    )
 
 
 def fewest_to_keep(

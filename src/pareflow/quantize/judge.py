@@ -9,9 +9,9 @@ from onnx import ModelProto
 from pareflow.errors import PareflowError
 from pareflow.graph.feed import Feed
 from pareflow.graph.nodes import reads
+from pareflow.graph.observing import observe
 from pareflow.images.dataset import Dataset
 from pareflow.models.metadata import card_in
-from pareflow.quantize.observing import observe
 from pareflow.tasks import TASKS
 from pareflow.tasks.estimation import SampledOutput, estimate_loss, sampled, worst
 from pareflow.tasks.task import LossEstimate

@@ -109,7 +109,7 @@ def _describe(
         loss=guarded.verdict.loss,
         unguarded_loss=guarded.unguarded.loss,
         agreement=guarded.verdict.agreement,
-        balanced=guarded.balanced,
+        balanced=guarded.equalized,
         integer_kernels=fusion.kernels if fusion else None,
         conversions=fusion.conversions if fusion else None,
         layers=[

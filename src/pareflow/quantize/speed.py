@@ -10,6 +10,7 @@ from pareflow.backends.registry import find_backend, open_artifact
 from pareflow.errors import PareflowError
 from pareflow.machine import allowed_threads
 from pareflow.measure.config import LatencyConfig
+from pareflow.measure.latency import time_artifacts
 from pareflow.measure.statistics import speedup
 from pareflow.models.artifact import Artifact
 
@@ -36,8 +37,10 @@ def _compare(model: Artifact, graph: Artifact, inputs: Arrays) -> None:
     floats, integers = (backend.build(replace(each, shape=shape), "cpu") for each in (model, graph))
     if absent := [each for each in floats + integers if not each.exists]:
         raise PareflowError(absent[0].reason)
-    config = LatencyConfig(seconds=_SECONDS, threads=(threads := allowed_threads()))
-    timings = time_on(floats + integers, "", lambda *_: inputs, [0], config, "cpu").timings
+    config = LatencyConfig(
+        batch_sizes=[1], seconds=_SECONDS, threads=(threads := allowed_threads())
+    )
+    timings = time_artifacts(floats + integers, "", config, "cpu", lambda *_: inputs).timings
     timed = dict(zip(floats + integers, timings, strict=True))
     before, after = (
         min(rows, key=lambda row: timed[row].whole_median) for rows in (floats, integers)
@@ -51,7 +54,7 @@ def _compare(model: Artifact, graph: Artifact, inputs: Arrays) -> None:
     if gain.value >= 1:
         logger.info("%s runs at %s", graph.file.name, figure)
     else:
-        blamed = slower_operators(before, after, inputs, threads)
+        blamed = _slower_operators(before, after, inputs, threads)
         listed = ", ".join(f"{name} (+{extra:.2g} ms)" for name, extra in blamed[:_MOST_NAMED])
         logger.warning(
             "%s %s slower on this host: it runs at %s. The operators that add the most time: %s",
@@ -62,7 +65,7 @@ def _compare(model: Artifact, graph: Artifact, inputs: Arrays) -> None:
         )
 
 
-def slower_operators(
+def _slower_operators(
     before: Artifact, after: Artifact, inputs: Arrays, threads: int
 ) -> list[tuple[str, float]]:
     """Those that take longer in `after`, with the extra milliseconds, the worst first."""
