@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import cache, cached_property
 
 from onnx import ModelProto
+from threadpoolctl import threadpool_limits
 
 from pareflow.arrays import Array
 from pareflow.images.dataset import Dataset
@@ -42,9 +43,17 @@ class Prepared:
         return measure_feedback(self.model, self.layers, self.images, self.threads)
 
     def _corrected(self, target: Target) -> dict[str, Corrected]:
-        return round_and_correct(
-            self.model, self.layers, self.ranges, self.feedback, target, self.images, self.threads
-        )
+        # Between small products, BLAS's threads would spin on the cores that run the model.
+        with threadpool_limits(1, "blas"):
+            return round_and_correct(
+                self.model,
+                self.layers,
+                self.ranges,
+                self.feedback,
+                target,
+                self.images,
+                self.threads,
+            )
 
     def _equalized(self, outputs: bool) -> "Prepared":
         made = equalize(self.model, self.ranges, self.images, self.threads, outputs=outputs)

@@ -56,7 +56,7 @@ class _Moments:
             self._products = np.zeros((len(patches), *patches.shape[2:] * 2), np.float32)
         patches -= self._origin
         self._count += patches.shape[1]
-        self._sums += patches.sum(axis=1, keepdims=True)
+        self._sums += np.ones((1, patches.shape[1]), np.float32) @ patches  # far faster than sum
         self._products += patches.mT @ patches
 
     def feedback(self, centred: bool) -> Array:
