@@ -17,7 +17,6 @@ from onnx.parser import parse_model
 from pareflow.arrays import Arrays
 from pareflow.backends.backend import Backend
 from pareflow.backends.runner import PROFILED_RUNS, Runner
-from pareflow.denormals import denormals_flushed
 from pareflow.devices import choose_device, ran_on
 from pareflow.errors import PareflowError
 from pareflow.graph.sessions import (
@@ -32,9 +31,8 @@ from pareflow.models.artifact import Artifact
 from pareflow.sections import Device
 
 _CUDA = "CUDAExecutionProvider"
-_VARIANTS = (
-    "^(QLinear|Fused|Nhwc|Q(?=Gemm))|IntegerToFloat$"  # in the names of one operator's kernels
-)
+# In the names of one operator's kernels.
+_VARIANTS = "^(QLinear|Fused|Nhwc|Q(?=Gemm))|IntegerToFloat$"
 # A kernel of cuDNN's, and one of ONNX Runtime's own.
 _TRIAL = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -98,7 +96,7 @@ class OnnxRuntimeRunner(Runner):
         return partial(self._session.run_with_iobinding, binding)
 
     def profile(self, inputs: Arrays) -> dict[str, float]:
-        with profiling(options := session_options(self.threads)), denormals_flushed():
+        with profiling(options := session_options(self.threads)):
             session = load_session(self._file, options, self._file, self._session.get_providers())
             for _ in range(PROFILED_RUNS):
                 run_session(session, dict(zip(self.input_names, inputs, strict=True)), self._file)
