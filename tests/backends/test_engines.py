@@ -161,6 +161,8 @@ def test_an_int8_graph_may_have_functions(quantized, tmp_path):
 def test_the_check_allows_for_int8s_sensitivity_when_the_input_is_bytes(tmp_path):
     source = FloatModel.load(engine_cases.transposed_bytes(tmp_path / "m.onnx"))
     ranges = {node.output[0]: Range(-255, 255) for node in source.model.graph.node}
+    (pooling,) = (node for node in source.model.graph.node if node.op_type == "GlobalAveragePool")
+    del ranges[pooling.input[0]]  # rounded on that made-up range, it hides the differences
     onnx.save(model := plainly_rounded(source.model, ranges, SCHEME), tmp_path / "q.onnx")
     signature = signature_of(model.graph, [8], {})
     inputs = made_up_inputs(signature, 8, None, {})
