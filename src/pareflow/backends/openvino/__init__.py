@@ -1,1 +1,1 @@
-"""OpenVINO, on the CPU. It runs ONNX files as they are."""
+"""OpenVINO, on the CPU. It reads ONNX files, with no conversion."""
