@@ -187,6 +187,26 @@ def test_the_guard_mends_what_plain_int8_breaks(tmp_path, crops, unseen, activat
     assert record.graphs["onnxruntime"].int8_share == 1 - kept / (256 * 16 * 9 * (3 + 16 + 1 + 16))
 
 
+@pytest.mark.parametrize(
+    ("activation", "room", "equalized"),
+    [("Relu", 1.5, True), ("Relu", 2.5, False), ("HardSwish", 1.5, False)],
+)
+def test_near_the_limit_channels_are_equalized_if_that_adds_no_node(
+    tmp_path, crops, activation, room, equalized
+):
+    b = Builder()
+    file = b.save(tmp_path / "m.onnx", lopsided(b, activation))
+
+    def record(max_loss):
+        config = QuantizeConfig(backends=["onnxruntime"]).model_copy(update={"max_loss": max_loss})
+        quantize(onnx_artifact(file), crops, config, tmp_path)
+        return Quantization.load(tmp_path).graphs["onnxruntime"]
+
+    plain = record(None).loss
+    guarded = record(room * plain)
+    assert (guarded.balanced, guarded.loss < plain / 2) == (equalized, equalized)
+
+
 def test_a_limit_of_nothing_keeps_everything_in_float(tmp_path, crops):
     b = Builder()
     record = quantized(b.save(tmp_path / "m.onnx", resnet(b)), crops, max_loss=0).graphs[

@@ -36,7 +36,7 @@ def guard(prepared: Prepared, scheme: Scheme, judge: Judge, config: QuantizeConf
 
     candidates, unguarded = judged(prepared)
     verdict, equalized, max_loss = unguarded, False, config.max_loss
-    if max_loss is not None and verdict.loss > max_loss:
+    if max_loss is not None and _is_worth_equalizing(prepared, scheme, verdict.loss, max_loss):
         logger.info("%s would lose %.1f points; equalizing channels", scheme.file, verdict.loss)
         evened, evened_verdict = judged(prepared.equalized(scheme.rounds_outputs))
         # Where both are ruined, the comparison is noise, and equalizing seldom does harm.
@@ -63,6 +63,14 @@ def guard(prepared: Prepared, scheme: Scheme, judge: Judge, config: QuantizeConf
     return Guarded(
         candidates, layers, keeping(frozenset(kept)), unguarded, equalized, sensitivities
     )
+
+
+def _is_worth_equalizing(prepared: Prepared, scheme: Scheme, loss: float, limit: float) -> bool:
+    """Near the limit too, as the loss is an estimate, unless that would slow the model."""
+    if limit / 2 < loss <= limit:
+        evened = prepared.equalized(scheme.rounds_outputs)
+        return len(evened.model.graph.node) == len(prepared.model.graph.node)
+    return loss > limit
 
 
 def fewest_to_keep(
