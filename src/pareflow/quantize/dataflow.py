@@ -101,11 +101,16 @@ def self_gating(value: ir.Value) -> tuple[ir.Node, ir.Node] | None:
     return None
 
 
+def slope_and_offset(hard_sigmoid: ir.Node) -> tuple[float, float]:
+    read = Rewrite(hard_sigmoid)
+    return read.get("alpha", 0.2), read.get("beta", 0.5)
+
+
 def gate_bounds(gate: ir.Node) -> tuple[float, float]:
     """Where a sigmoid, soft or hard, reaches 0 and 1."""
     if gate.op_type == "Sigmoid":
         return -SIGMOID_LIMIT, SIGMOID_LIMIT
-    slope, offset = Rewrite(gate).get("alpha", 0.2), Rewrite(gate).get("beta", 0.5)
+    slope, offset = slope_and_offset(gate)
     return (-offset / slope, (1 - offset) / slope) if slope > 0 else (-math.inf, math.inf)
 
 

@@ -12,7 +12,7 @@ from onnx_ir.passes.common import ShapeInferencePass
 
 from pareflow.graph.nodes import QDQ
 from pareflow.graph.rewriting import Rewrite
-from pareflow.quantize.dataflow import moves, readers
+from pareflow.quantize.dataflow import moves, readers, slope_and_offset
 from pareflow.quantize.histogram import Range
 from pareflow.quantize.layers import OPERATORS, is_attention
 from pareflow.quantize.optimising import EXTENDED, optimised
@@ -129,7 +129,7 @@ def _store_exactly(graph: QdqGraph, node: ir.Node, index: int) -> bool:
 def _as_saturating_sum(graph: QdqGraph, node: ir.Node) -> bool:
     """HardSigmoid has no integer kernel. Its slope can go in a scale, and its clip in the Q."""
     rewrite, name, value = Rewrite(node), node.name, node.inputs[0]
-    slope, offset = np.float32(rewrite.get("alpha", 0.2)), np.float32(rewrite.get("beta", 0.5))
+    slope, offset = map(np.float32, slope_and_offset(node))
     if min(slope, offset) <= 0 or not value or not (dequantize := value.producer()):
         return False
     integers, _, zero = dequantize.inputs

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from pareflow.graph.rewriting import Rewrite
-from pareflow.quantize.dataflow import readers
+from pareflow.quantize.dataflow import readers, slope_and_offset
 from pareflow.quantize.layers import OPERATORS, is_attention
 from pareflow.quantize.qdq import QdqGraph
 from pareflow.quantize.rounding import most_steps, signed_grid
@@ -71,9 +71,7 @@ def _round_attention(graph: QdqGraph, node: ir.Node) -> None:
 def _as_relu6(graph: QdqGraph, node: ir.Node) -> None:
     """Its HardSigmoid is a slow reference kernel, but it fuses `relu6(x + 3) / 6`."""
     rewrite, name = Rewrite(node), node.name
-    if graph.range_of(node.outputs[0]) and np.allclose(
-        [rewrite.get("alpha", 0.2), rewrite.get("beta", 0.5)], [1 / 6, 0.5]
-    ):
+    if graph.range_of(node.outputs[0]) and np.allclose(slope_and_offset(node), [1 / 6, 0.5]):
         three, zero, six, sixth = (
             graph.constant(f"{name}:{value:.2f}", np.float32(value)) for value in (3, 0, 6, 1 / 6)
         )
