@@ -50,6 +50,7 @@ benchmarks: setup
 	$(BIN)/python benchmarks/loading_memory.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/preprocessing.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/pruning.py "$(CALIBRATION)" "$(EVALUATION)"
+	$(BIN)/python benchmarks/shrinking.py "$(CALIBRATION)" "$(EVALUATION)"
 	$(BIN)/python benchmarks/quantization.py "$(CALIBRATION)" "$(EVALUATION)"
 	$(BIN)/python benchmarks/paddle_algorithms.py "$(CALIBRATION)" "$(EVALUATION)"
 

@@ -20,6 +20,7 @@ prune:
   variants:                      # any names
     dense: {ratio: 0}
     light: {macs: 0.75}          # keep this share of the work; pareflow picks how. Or {speedup: 1.5}
+    # small: {macs: 0.25, size: auto, finetune: {minutes: 6}}  # with a smaller input, then distilled
     half: {ratio: 0.5, repair: none}  # remove this share of every layer's channels, by L1 norm
     tiny: {ratio: 0.9, repair: none}  # these two show speed only: they need retraining to be of use
 

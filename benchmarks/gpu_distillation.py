@@ -8,17 +8,14 @@ import numpy as np
 import torch
 from zoo import Model, options
 
-from pareflow import Stopwatch
 from pareflow.images.crops import Crops
 from pareflow.models.checkpoint import load_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.loading import load_model
 from pareflow.models.torch_device import torch_device
 from pareflow.prune.config import FinetuneConfig
-from pareflow.prune.finetune import finetune
+from pareflow.prune.finetuning.loop import finetune
 from pareflow.tasks.intervals import paired_change
-
-SECONDS, PILOT_EPOCHS = 60, 3
 
 
 @torch.inference_mode()
@@ -31,27 +28,15 @@ def distil(model: Model, evaluation: Path) -> None:
     model.onnx()
     teacher, photographs = load_model(model.source), model.crops(model.photographs)
 
-    def trained(epochs: int) -> Classifier:
-        student, settings = (
-            load_checkpoint(model.folder),
-            FinetuneConfig(epochs=epochs, patience=epochs),
-        )
-        with tempfile.TemporaryDirectory() as state:
-            finetune(student, teacher, photographs, settings, 0, Path(state))
-        return student
-
-    trained(1)  # CUDA and cuDNN start up
-    with Stopwatch() as pilot:
-        trained(PILOT_EPOCHS)
-    epochs = round(SECONDS * PILOT_EPOCHS / pilot.elapsed)
-    with Stopwatch() as watch:
-        student = trained(epochs)
+    student = load_checkpoint(model.folder)
+    with tempfile.TemporaryDirectory() as state:
+        epochs = finetune(student, teacher, photographs, FinetuneConfig(minutes=1), 0, Path(state))
     crops = model.crops(evaluation, labelled=True)
     original, before, after = (
         hits(each, crops) for each in (teacher, load_checkpoint(model.folder), student)
     )
     print(
-        f"{model.folder.name}: {epochs} epochs in {watch.elapsed:.0f} s.",
+        f"{model.folder.name}: {sum(epoch.seconds for epoch in epochs):.0f} s.",
         f"Top-1 {original.mean():.1%} originally, {before.mean():.1%} refitted,",
         f"{after.mean():.1%} distilled:",
         "{:+.1f} ({:+.1f} to {:+.1f})".format(*paired_change(before, after)),

@@ -8,7 +8,7 @@ from pareflow.measure.training.results import OK
 from pareflow.models.loading import load_model
 from pareflow.models.torch_device import torch_device
 from pareflow.prune.config import PruneConfig
-from pareflow.prune.variant import shrink
+from pareflow.prune.shrinking import shrink
 
 RATIOS = (0, 0.5)
 

@@ -14,7 +14,7 @@ from pareflow.measure.training.config import TrainingConfig
 from pareflow.measure.training.step import TrainingStep
 from pareflow.models.loading import load_model
 from pareflow.prune.config import PruneConfig
-from pareflow.prune.variant import shrink
+from pareflow.prune.shrinking import shrink
 
 GPU = torch.cuda.is_available()
 BATCH, TARGET_SPEEDUP = (100, 3.0) if GPU else (10, 1.7)

@@ -21,7 +21,7 @@ from pareflow.models.artifact import Artifact
 from pareflow.models.export import export_onnx
 from pareflow.models.loading import load_model
 from pareflow.prune.config import PruneConfig
-from pareflow.prune.variant import shrink
+from pareflow.prune.shrinking import shrink
 
 TARGET = 0.03
 SECONDS = 1.0

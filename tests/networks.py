@@ -5,9 +5,12 @@ from functools import cache
 import torch
 from torch import nn
 
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.card import Card
+from pareflow.models.classifier import Classifier
 from pareflow.models.loading import load_model
 from pareflow.prune.config import PruneConfig
-from pareflow.prune.variant import shrink
+from pareflow.prune.shrinking import shrink
 
 CLASSES = 6
 PREPROCESSING = {"resize": 18, "crop": 16}
@@ -15,6 +18,25 @@ PREPROCESSING = {"resize": 18, "crop": 16}
 
 def load(name, **options):
     return load_model(f"networks:{name}", preprocessing=PREPROCESSING, **options)
+
+
+def classifier(module, side=16):
+    preprocessing = Preprocessing(side * 9 // 8, (side, side))
+    return Classifier(module.eval(), Card("test", preprocessing, CLASSES))
+
+
+@torch.no_grad()
+def unexplained(original, changed, images):
+    """The share of the variance in the original's scores that the changed model misses."""
+    wanted = original.module(images)
+    return float((changed.module(images) - wanted).square().mean() / wanted.var(0).mean())
+
+
+def transformer(**options):
+    import timm
+
+    shape = {"img_size": 16, "patch_size": 2, "embed_dim": 32, "depth": 4, "num_heads": 4}
+    return timm.models.VisionTransformer(num_classes=CLASSES, **shape | options)
 
 
 def prune(model, ratio, min_channels=2):

@@ -27,7 +27,7 @@ from pareflow.models.metadata import read_card
 from pareflow.partition.manifest import Manifest
 from pareflow.partition.plan import SplitPlan, read_plan
 from pareflow.prune.config import FinetuneConfig
-from pareflow.prune.finetune import finetune
+from pareflow.prune.finetuning.loop import finetune
 from pareflow.prune.record import PruningRecord
 from pareflow.quantize.cache import Cache
 from pareflow.quantize.float_model import FloatModel

@@ -27,11 +27,12 @@ def gather_results(step: Step) -> Results:
     listed = variants if timings.baseline in folders else reference + variants
     original = np.array(next(model.ranking for model in reference if model.exists))
     checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
+    described = {name: Description.load(folder) for name, folder in checkpoints.items()}
     scored, training = {model.key: model for model in listed}, step.inputs("training").get("")
     split = [name for name in step.params.partition.variants if name in step.inputs("export")]
 
     def row_of(timing: Timing) -> Row:
-        model, cost = scored[timing.key], Description.load(checkpoints[timing.name]).cost
+        model, cost = scored[timing.key], described[timing.name].cost
         predictions, baseline = np.array(model.ranking), timings.baseline_of(timing)
         quality = TASKS[card.task].quality(predictions, original, evaluation.labels)
         return Row(model, timing, baseline, predictions, quality, cost, model.size_bytes)
@@ -51,6 +52,7 @@ def gather_results(step: Step) -> Results:
         original=original,
         rows=list(map(row_of, timings.timings)),
         limits=step.params.report,
+        cards={name: description.card for name, description in described.items()},
         records={name: PruningRecord.load(folder) for name, folder in step.inputs("prune").items()},
         quantizations={n: Quantization.load(f) for n, f in step.inputs("quantize").items()},
         training=TrainingResults.load(training) if training else None,

@@ -9,8 +9,9 @@ import torch
 from pareflow import Stopwatch
 from pareflow.backends.torch.backend import TorchRunner
 from pareflow.models.checkpoint import save_checkpoint
-from pareflow.prune.config import FinetuneConfig
-from pareflow.prune.finetune import finetune
+from pareflow.prune.config import FinetuneConfig, PruneConfig
+from pareflow.prune.finetuning.loop import finetune
+from pareflow.prune.shrinking import shrink
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -78,3 +79,18 @@ def test_fine_tuning_learns_on_the_gpu_and_hands_back_a_cpu_model(tmp_path):
     assert torch.cuda.max_memory_allocated() > before
     assert epochs[-1].validation_loss < epochs[0].validation_loss / 2
     assert student.module(student.example()).device.type == "cpu"
+
+
+@pytest.mark.parametrize("name", ["residual", "grouped", "transformer"])
+@pytest.mark.parametrize("goal", [{"macs": 0.6, "size": "auto"}, {"ratio": 0.5}])
+def test_refitting_on_the_gpu_gives_a_cpu_model_that_works(tmp_path, name, goal):
+    original = networks.load(name)
+    crops = photographs.textures(tmp_path, 64, original.card.preprocessing)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    light, _ = shrink(original, PruneConfig(**goal, device="cuda"), crops)
+    assert torch.cuda.max_memory_allocated() > before
+    images = torch.from_numpy(next(crops.batches(64)))
+    smaller = torch.from_numpy(next(crops.at(light.card.preprocessing).batches(64)))
+    wanted = original.module(images)
+    assert (light.module(smaller) - wanted).square().mean() < wanted.var(0).mean()

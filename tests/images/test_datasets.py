@@ -12,12 +12,13 @@ from pareflow.errors import PareflowError
 from pareflow.flow.digests import Digests
 from pareflow.images import folders
 from pareflow.images.classes import ClassIndex
+from pareflow.images.config import DataConfig
 from pareflow.images.crops import Crops
-from pareflow.images.imagenette import IMAGENETTE
-from pareflow.images.loading import read_photograph
+from pareflow.images.loading import photographs_in, read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sample import sample_photographs
-from pareflow.images.sets import Pool, draw_from_folder, find_source, write_sets
+from pareflow.images.sets import Pool, draw_from_folder, write_sets
+from pareflow.images.sources import cropped_again, find_source
 from pareflow.images.transforms import preprocess
 
 SMALL = Preprocessing(18, (16, 16))
@@ -32,7 +33,7 @@ def draw(tmp_path):
         pools = [
             Pool(
                 str(source),
-                find_source(source, role, Digests(tmp_path / "memo"), IMAGENETTE),
+                find_source(DataConfig(**{role: str(source)}), role, Digests(tmp_path / "memo")),
                 limit,
             )
             for source, role, limit in zip(
@@ -227,7 +228,7 @@ def test_a_file_saved_again_at_its_own_quality_is_a_copy_unless_asked(tmp_path, 
         scene.save(tmp_path / f"evaluation/{number}.jpg")
     Image.open(tmp_path / "evaluation/1.jpg").save(tmp_path / "calibration/again.jpg")
     pools = [
-        Pool(role, find_source(tmp_path / role, role, str, IMAGENETTE), 99, copies)
+        Pool(role, photographs_in(tmp_path / role, str), 99, copies)
         for role in ("calibration", "evaluation")
     ]
     assert len(write_sets(tmp_path / "sets", *pools, Preprocessing(), ClassIndex([], 2))[1]) == left
@@ -240,7 +241,7 @@ def test_numbered_folders_of_unknown_order_stop_evaluation_and_give_calibration_
     crops = draw_from_folder(tmp_path / "files", tmp_path / "crops", SMALL, 99, unknown)
     assert crops.labels is None
     assert "(0, 1, 10, 11, ...)" in crops.ambiguity
-    pool = Pool("files", find_source(tmp_path / "files", "evaluation", str, IMAGENETTE), 99)
+    pool = Pool("files", photographs_in(tmp_path / "files", str), 99)
     with pytest.raises(PareflowError, match=r"\(0, 1, 2, 3, ...\) or .* \(0, 1, 10, 11, ...\)"):
         write_sets(tmp_path / "sets", pool, pool, SMALL, unknown)
 
@@ -256,3 +257,14 @@ def test_an_index_of_version_1_opens(tmp_path):
     crops = Crops.load(tmp_path)
     assert next(crops.batches(2)).reshape(2, 3).tolist() == [[1, -1, -1]] * 2
     assert sorted(crops.holdout.fit + crops.holdout.check) == [0, 1]
+
+
+@pytest.mark.parametrize("size", [(32, 32), (24, 40), (47, 48)])
+def test_a_smaller_input_is_scored_as_it_is_served_and_fitted_on_nearly_that(tmp_path, size):
+    own = Preprocessing(56, (48, 48), "bicubic")
+    crops, smaller = photographs.textures(tmp_path, 10, own), own.scaled_to(size)
+    served = [preprocess(read_photograph(tmp_path / "files" / n), smaller) for n in crops.names]
+    scored = cropped_again(crops, photographs_in(tmp_path / "files", str), smaller, tmp_path)
+    np.testing.assert_array_equal(list(scored), served)
+    assert np.abs(np.subtract(list(crops.at(smaller)), served)).mean() < 0.1
+    assert crops.at(smaller).holdout == crops.holdout

@@ -51,7 +51,10 @@ def test_refitting_and_int8_hold_out_the_same_photographs(tmp_path):
         return next(n for n, each in enumerate(inputs) if np.array_equal(each, image))
 
     fitting, aside = ({which(image) for image in side} for side in (crops.fit, crops.check))
-    images, held = next(views_of(crops, 0).batches(16)), np.arange(16) % HELD_OUT_EVERY == 0
+    images, held = (
+        next(views_of(crops, crops.preprocessing, 0).batches(16)),
+        np.arange(16) % HELD_OUT_EVERY == 0,
+    )
     for side, chosen in ((fitting, images[~held]), (aside, images[held])):
         assert set(map(which, chosen)) <= side
         assert {crops.names[which(each)].partition("/")[0] for each in chosen} == {"red", "blue"}

@@ -8,9 +8,9 @@ import photographs
 import pytest
 
 from pareflow.errors import PareflowError
-from pareflow.images.config import Archive
+from pareflow.images.config import Archive, DataConfig
 from pareflow.images.imagenette import IMAGENETTE, fetch_imagenette
-from pareflow.images.sets import find_source
+from pareflow.images.sources import find_source
 
 
 @pytest.fixture
@@ -39,13 +39,10 @@ MEMBERS = ["nette/train/n01440764/a.JPEG", "nette/val/n03888257/b.JPEG"]
 
 def test_train_calibrates_and_val_evaluates_after_one_download(served):
     archive = publish(served, MEMBERS)
-    assert [p.name for p in find_source("imagenette", "calibration", str, archive)] == [
-        "n01440764/a.JPEG"
-    ]
+    data = DataConfig(calibration="imagenette", evaluation="imagenette", imagenette=archive)
+    assert [p.name for p in find_source(data, "calibration", str)] == ["n01440764/a.JPEG"]
     (served[0] / "small.tgz").unlink()
-    assert [p.name for p in find_source("imagenette", "evaluation", str, archive)] == [
-        "n03888257/b.JPEG"
-    ]
+    assert [p.name for p in find_source(data, "evaluation", str)] == ["n03888257/b.JPEG"]
 
 
 def test_a_wrong_checksum_leaves_nothing_behind(served, tmp_path):

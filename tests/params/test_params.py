@@ -69,7 +69,7 @@ def test_the_shipped_values_are_the_defaults():
         ("timm:resnet18.tv_in1k", "resnet18", "Did you mean 'timm:resnet18'?"),
         ("preprocessing: {}", "preprocessing: {mean: [127.5]}", "model.preprocessing.mean: is on the 0–1 scale. Use [0.5]."),
         ("preprocessing: {}", "preprocessing: {crop: 0}", "model.preprocessing.crop: 0 is too small. The nearest valid value is 1."),
-        ("{macs: 0.75}", "{}", "prune.variants.light: give exactly one of ratio, macs and speedup."),
+        ("{macs: 0.75}", "{}", "prune.variants.light: give exactly one of ratio, macs and speedup, or"),
         ("{macs: 0.75}", "{macs: 0.75, ratio: 0}", "give exactly one of"),
         ("{macs: 0.75}", "{macs: 75}", "prune.variants.light.macs: 75 is too large. The nearest valid value is 1."),
         ("{macs: 0.75}", "{speedup: 0.5}", "0.5 is too small. The nearest valid value is 1.01."),

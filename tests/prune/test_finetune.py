@@ -1,6 +1,7 @@
 import os
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import networks
 import photographs
@@ -10,10 +11,12 @@ import torch
 from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.prune import finetune
 from pareflow.prune.config import FinetuneConfig, PruneConfig
-from pareflow.prune.finetune import learning_rate
-from pareflow.prune.variant import make_variant, shrink
+from pareflow.prune.finetuning import loop, resume
+from pareflow.prune.finetuning.loop import finetune
+from pareflow.prune.finetuning.schedule import learning_rate
+from pareflow.prune.shrinking import shrink
+from pareflow.prune.variant import make_variant
 
 SETTINGS = FinetuneConfig(epochs=4, batch_size=8, learning_rate=0.05, device="cpu")
 
@@ -28,31 +31,54 @@ def tuned(calibration, state, **changes):
     return make_variant(networks.load("residual"), variant, calibration, state)
 
 
-def watch_views(monkeypatch, action):
-    real = Crops.views
+def before_each_step(monkeypatch, action):
+    real = loop._Trainer.train
 
-    def views(crops, numbers, seed):
-        action([number % len(crops) for number in numbers])
-        return real(crops, numbers, seed)
+    def train(trainer, step, rate):
+        action(step)
+        return real(trainer, step, rate)
 
-    monkeypatch.setattr(Crops, "views", views)
+    monkeypatch.setattr(loop._Trainer, "train", train)
 
 
 def test_the_rate_warms_up_and_then_falls_to_nothing():
-    rates = [learning_rate(1, 100, step) for step in range(100)]
-    assert rates[:5] == sorted(rates[:5])
-    assert rates[4:] == sorted(rates[4:], reverse=True)
-    assert (rates[0], rates[4], rates[-1]) == pytest.approx((0.2, 1, 0), abs=0.01)
+    rates = [learning_rate(1, share) for share in (0, 0.025, 0.05, 0.525, 1)]
+    assert rates == pytest.approx([0, 0.5, 1, 0.5, 0])
 
 
 def test_it_learns_and_never_trains_on_what_it_validates_on(calibration, tmp_path, monkeypatch):
-    seen = {True: set(), False: set()}
-    watch_views(monkeypatch, lambda indices: seen[torch.is_grad_enabled()].update(indices))
-    _, record = tuned(calibration, tmp_path, epochs=8)
-    assert [epoch.epoch for epoch in record.epochs] == list(range(9))
-    assert record.best_epoch.validation_loss < record.epochs[0].validation_loss / 2
-    assert all(epoch.seconds > 0 for epoch in record.epochs[1:])
-    assert (len(seen[True]), len(seen[False]), seen[True] & seen[False]) == (26, 6, set())
+    read, real = [], Crops.pixels
+    monkeypatch.setattr(Crops, "pixels", lambda crops, n: (read.append(n), real(crops, n))[1])
+    student, teacher = networks.prune(networks.load("residual"), 0.5), networks.load("residual")
+    epochs = finetune(student, teacher, calibration, SETTINGS.updated(epochs=12), 0, tmp_path)
+    assert [epoch.epoch for epoch in epochs] == list(range(13))
+    assert epochs[-1].validation_loss < epochs[0].validation_loss / 2
+    assert all(epoch.seconds > 0 for epoch in epochs)
+    fit, check = calibration.holdout
+    assert (read[: len(check)], set(read[len(check) :])) == (check, set(fit))
+
+
+def test_minutes_end_it_and_an_interruption_does_not_start_them_again(
+    calibration, tmp_path, monkeypatch
+):
+    steps = []  # each takes a second, by the only clock that fine-tuning reads
+    for module in (loop, resume):
+        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: len(steps)))
+
+    def step(number):
+        steps.append(number)
+        if len(steps) == 8:
+            os.kill(os.getpid(), signal.SIGINT)
+
+    before_each_step(monkeypatch, step)
+    config = PruneConfig(size=8, finetune=FinetuneConfig(minutes=0.4, batch_size=8))
+    with pytest.raises(KeyboardInterrupt):
+        make_variant(networks.load("residual"), config, calibration, tmp_path)
+    model, record = make_variant(networks.load("residual"), config, calibration, tmp_path)
+    assert steps == list(range(24))
+    assert [epoch.seconds for epoch in record.epochs] == [0, 6, 6, 6, 6]
+    assert record.best_epoch.validation_loss < record.epochs[0].validation_loss
+    assert model.card.preprocessing.crop == (8, 8)
 
 
 def test_labels_pull_the_model_towards_them(calibration, tmp_path):
@@ -80,17 +106,18 @@ def test_an_interrupted_run_resumes_to_the_very_same_weights(
     whole, whole_record = tuned(calibration, tmp_path / "whole")
     handler, steps = signal.getsignal(number), []
 
-    def interrupt_in_the_second_epoch(indices):
-        steps.extend([indices] * torch.is_grad_enabled())
-        if len(steps) == 6 and torch.is_grad_enabled():
+    def interrupt_in_the_second_epoch(step):
+        steps.append(step)
+        if step == 5:
             os.kill(os.getpid(), number)
 
-    watch_views(monkeypatch, interrupt_in_the_second_epoch)
+    before_each_step(monkeypatch, interrupt_in_the_second_epoch)
     with pytest.raises(KeyboardInterrupt):
         tuned(calibration, tmp_path / "parts")
-    assert (len(steps), signal.getsignal(number)) == (6, handler)
+    assert (steps[-1], signal.getsignal(number)) == (5, handler)
+    steps.clear()
     resumed, record = tuned(calibration, tmp_path / "parts")
-    assert len(steps) == 16  # none was repeated
+    assert steps == list(range(6, 16))  # none was repeated
     torch.testing.assert_close(
         resumed.module.state_dict(), whole.module.state_dict(), rtol=0, atol=0
     )
@@ -114,7 +141,7 @@ def test_a_model_that_gives_probabilities_is_pruned_and_tuned_as_its_logits_are(
         student, record = shrink(model, PruneConfig(ratio=0.5), calibration)
         (tmp_path / name).mkdir()
         settings = SETTINGS.updated(epochs=1, learning_rate=0.002)
-        epochs = finetune.finetune(student, model, calibration, settings, 0, tmp_path / name)
+        epochs = finetune(student, model, calibration, settings, 0, tmp_path / name)
         losses = [epoch.validation_loss for epoch in epochs]
         records.append([*losses, *(layer.sensitivity for layer in record.layers)])
     assert records[1] == pytest.approx(records[0], rel=0.05, abs=1e-6)

@@ -67,7 +67,7 @@ def test_a_copied_channel_goes_first_but_not_with_its_twin():
     torch.manual_seed(0)
     values = torch.randn(5000, 6) * torch.tensor([9, 1, 2, 3, 4, 1])
     values[:, 5] = values[:, 0]
-    order, errors = elimination_order([Moments(values.T.cov(), torch.eye(6))], limit=3)
+    order, errors = elimination_order([Moments(values.T.cov(), torch.eye(6))], limit=3, unit=1)
     assert order[0] in (0, 5)
     assert order[1:].tolist() == [1, 2]
     assert errors.diff().tolist() == pytest.approx([1, 4], rel=0.15)

@@ -8,49 +8,25 @@ import networks
 import onnx
 import photographs
 import pytest
-import timm
 import torch
+from networks import classifier, unexplained
 from torch import nn
 
 from pareflow.errors import PareflowError
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.models.card import Card
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
-from pareflow.models.classifier import Classifier
 from pareflow.models.export import export_onnx
 from pareflow.prune import refit
 from pareflow.prune.config import PruneConfig
 from pareflow.prune.layer_graph import ForwardPass, LayerGraph
+from pareflow.prune.shrinking import shrink
 from pareflow.prune.tracing import BATCH, Trace
-from pareflow.prune.variant import shrink
 
 SMALL = Preprocessing(18, (16, 16))
 BLOCKS = [
     *("chain", "residual", "concatenated", "grouped", "depthwise", "squeeze_excite"),
     *("spatial_attention", "gated", "flattened", "normalised", "typed_width", "unknown_operator"),
 ]
-
-
-@pytest.fixture(scope="module")
-def calibration(tmp_path_factory):
-    return photographs.textures(tmp_path_factory.mktemp("calibration"), 64, SMALL)
-
-
-@pytest.fixture(scope="module")
-def unseen(tmp_path_factory):
-    crops = photographs.textures(tmp_path_factory.mktemp("unseen"), 64, SMALL, seed=1)
-    return torch.from_numpy(next(crops.batches(64)))
-
-
-def classifier(module):
-    return Classifier(module.eval(), Card("test", SMALL, networks.CLASSES))
-
-
-@torch.no_grad()
-def unexplained(original, changed, images):
-    """The share of the variance in the original's scores that the changed model misses."""
-    wanted = original.module(images)
-    return float((changed.module(images) - wanted).square().mean() / wanted.var(0).mean())
 
 
 @pytest.mark.parametrize("name", BLOCKS)
@@ -62,7 +38,7 @@ def test_refitting_repairs_most_of_what_l1_breaks(name, calibration, unseen):
     assert unexplained(original, refitted, unseen) < unexplained(original, plain, unseen) / 2
 
 
-@pytest.mark.parametrize("name", [name for name in BLOCKS if name != "grouped"])
+@pytest.mark.parametrize("name", BLOCKS)
 def test_a_budget_is_met_and_the_model_still_works(name, calibration, unseen):
     original = networks.load(name)
     before = deepcopy(original.module.state_dict())
@@ -148,8 +124,13 @@ def test_an_impossible_speedup_gives_the_largest(calibration):
 
 
 def test_what_cannot_be_shrunk_is_listed(calibration):
-    _, record = shrink(networks.load("grouped"), PruneConfig(macs=0.95), calibration)
-    assert [layer.name for layer in record.layers if layer.stuck] == ["1.0", "2.0"]
+    def wiring(m, x):
+        return m.head(m.mix(m.each(m.stem(x).roll(1, dims=1))))
+
+    layers = {"stem": networks.block(3, 16), "each": networks.block(16, 16, groups=16)}
+    module = networks.Wired(wiring, **layers, mix=networks.block(16, 32), head=networks.head(32))
+    _, record = shrink(classifier(module), PruneConfig(macs=0.9), calibration)
+    assert [layer.name for layer in record.layers if layer.stuck] == ["each.0"]
 
 
 def test_only_the_seed_changes_the_model_and_not_the_memory_at_hand(calibration, monkeypatch):
@@ -190,15 +171,6 @@ def test_a_block_that_goes_by_two_names_is_refitted(calibration, unseen):
     light, _ = shrink(original, PruneConfig(macs=0.75), calibration)
     assert light.cost().macs <= 0.75 * original.cost().macs
     assert unexplained(original, light, unseen) < 0.2
-
-
-def test_a_vision_transformer_works(calibration, unseen):
-    torch.manual_seed(0)
-    options = {"img_size": 16, "patch_size": 4, "embed_dim": 32, "depth": 2, "num_heads": 2}
-    original = classifier(timm.models.VisionTransformer(num_classes=6, **options))
-    light, _ = shrink(original, PruneConfig(macs=0.7), calibration)
-    assert light.cost().macs <= 0.7 * original.cost().macs
-    assert unexplained(original, light, unseen) < 0.05
 
 
 def test_photographs_that_show_nothing_give_a_finite_model(tmp_path, unseen):

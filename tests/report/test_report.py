@@ -12,8 +12,10 @@ from pareflow.images.crops import Crops
 from pareflow.measure.host import describe_host
 from pareflow.measure.scoring import predict
 from pareflow.measure.timings import Timing, Timings
+from pareflow.models.recommended import unpack
 from pareflow.prune.record import Epoch, LayerChange, PruningRecord
 from pareflow.quantize.record import GraphRecord, LayerRecord, Quantization
+from pareflow.report.folder import write_report
 from pareflow.report.page import write_page
 from pareflow.report.tables import write_metrics, write_results_csv
 from pareflow.tasks.classification import Classification
@@ -78,6 +80,20 @@ def test_the_page_flags_demonstration_data_and_unstable_timings(tmp_path, source
     assert ("demonstration data" in page.partition("</section>")[0]) == warned
     assert ("Point <code>data</code> in" in page) == warned
     assert '<small class="unstable">' in page
+
+
+def test_a_variant_with_a_smaller_input_is_shipped_with_its_own_preprocessing(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.onnx").touch()
+    found = results(tmp_path, [model("dense", 2), model("small", 1)])
+    card = found.card.with_preprocessing({"crop": 16, "resize": 18})
+    small = replace(card, preprocessing=card.preprocessing.scaled_to((8, 8)))
+    (reports := tmp_path / "reports").mkdir()
+    write_report(replace(found, card=card, cards={"small": small}), reports, tmp_path)
+    shipped, preprocessing, _ = unpack(reports / "recommended")
+    assert (shipped.variant, preprocessing.resize, preprocessing.crop) == ("small", 9, (8, 8))
 
 
 def test_the_page_shows_each_layer_before_and_after_and_the_learning_curves(tmp_path):

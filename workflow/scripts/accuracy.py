@@ -1,19 +1,28 @@
 """Record what one variant predicts, in each runtime and precision that this host has."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 from pareflow.backends.registry import runnable
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
+from pareflow.images.sources import cropped_again, find_source
 from pareflow.measure.scoring import score_artifacts
 from pareflow.models.card import Description
 from pareflow.tasks import TASKS
 
 
 def accuracy(step: Step) -> None:
-    params, task = step.params.measure, TASKS[Description.load(step.input("model")).card.task]
+    params, checkpoint = step.params.measure, step.inputs("prune").get(step.variant)
+    card = Description.load(checkpoint or step.input("model")).card
     models = step.artifacts("prune", "export", "quantize", "engine", "paddle")
     models = runnable(models, params.runtimes, params.device)
     photographs = Crops.load(step.photographs("evaluation"))
-    score_artifacts(models, photographs, task, params.device).save(step.output)
+    with TemporaryDirectory(dir=step.output) as folder:
+        if card.preprocessing != photographs.preprocessing:
+            source = find_source(step.params.data, "evaluation", step.digest)
+            photographs = cropped_again(photographs, source, card.preprocessing, Path(folder))
+        score_artifacts(models, photographs, TASKS[card.task], params.device).save(step.output)
 
 
 run_step(accuracy)

@@ -12,7 +12,7 @@ from pareflow.quantize.float_model import FloatModel
 def write_cache(step: Step) -> None:
     model = FloatModel.load(step.artifact("export").file)
     config = CalibrationConfig.of(step.params.quantize)
-    photographs = Crops.load(step.photographs("calibration"))
+    photographs = Crops.load(step.photographs("calibration")).at(model.preprocessing)
     calibrate(model, photographs.fit, config, allowed_threads()).write(step.output / CACHE)
 
 

@@ -1,22 +1,16 @@
 """Draw the calibration and evaluation photographs, and crop them for the model."""
 
 from pareflow.flow.step import Step, run_step
-from pareflow.images.imagenette import IMAGENETTE
-from pareflow.images.sets import Pool, find_source, write_sets
+from pareflow.images.sets import Pool, write_sets
+from pareflow.images.sources import ROLES, find_source
 from pareflow.models.card import Description
 from pareflow.tasks import TASKS
 
 
 def data(step: Step) -> None:
     params, card = step.params.data, Description.load(step.input("model")).card
-    files = params.user_files()
-    archive, listed = params.imagenette or IMAGENETTE, files.get("classes", params.classes)
-    calibration = find_source(
-        files.get("calibration", params.calibration), "calibration", step.digest, archive
-    )
-    evaluation = find_source(
-        files.get("evaluation", params.evaluation), "evaluation", step.digest, archive
-    )
+    listed = params.user_files().get("classes", params.classes)
+    calibration, evaluation = (find_source(params, role, step.digest) for role in ROLES)
     write_sets(
         step.output,
         Pool(params.calibration, calibration, params.calibration_images, params.copies),

@@ -5,12 +5,15 @@ from pareflow.backends.paddle.quantizer import build_paddle
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.models.artifact import Artifact
+from pareflow.models.metadata import read_card
 
 
 def paddle(step: Step) -> list[Artifact]:
-    photographs = Crops.load(step.photographs("calibration"))
-    config = PaddleConfig.of(step.params.paddle)
-    return build_paddle(step.artifact("export"), photographs, config, step.output)
+    model, config = step.artifact("export"), PaddleConfig.of(step.params.paddle)
+    photographs = Crops.load(step.photographs("calibration")).at(
+        read_card(model.file).preprocessing
+    )
+    return build_paddle(model, photographs, config, step.output)
 
 
 run_step(paddle)

@@ -8,6 +8,7 @@ from pareflow.flow.step import Skip, Step, run_step
 from pareflow.images.crops import Crops
 from pareflow.models.artifact import onnx_artifact
 from pareflow.models.card import ONNX, Description
+from pareflow.models.metadata import read_card
 from pareflow.partition.config import SplitConfig
 from pareflow.partition.cuts import are_for_another_model
 from pareflow.partition.plan import read_plan
@@ -31,8 +32,9 @@ def partition(step: Step) -> None:
         raise Skip(f"{source} has none of the layers at which {chosen.file} cuts.")
     for variant in variants:
         (folder := step.output / variant).mkdir()
+        model = onnx_artifact(exports[variant] / ONNX, variant)
         try:
-            split(onnx_artifact(exports[variant] / ONNX, variant), crops, config, folder)
+            split(model, crops.at(read_card(model.file).preprocessing), config, folder)
         except PareflowError as error:
             raise PareflowError(f"{chosen.file}, on {variant}: {error}") from error
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from pareflow.allocator import use_huge_pages
 from pareflow.flow.step import Step, run_step
 from pareflow.models.artifact import Artifact, checkpoint_artifact
 from pareflow.models.card import copy_checkpoint
@@ -18,6 +19,7 @@ def shrink(step: Step) -> list[Artifact]:
         return [checkpoint_artifact(step.output, step.variant)]
     model = replace(step.artifact("model"), variant=step.variant)
 
+    use_huge_pages()
     # Only now, so that a copy does not wait for torch.
     from pareflow.images.crops import Crops
     from pareflow.prune.variant import prune

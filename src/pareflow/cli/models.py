@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from pareflow.cli.options import Images, MaxImages, Output, Overrides, configured, parse_overrides
+from pareflow.allocator import use_huge_pages
+from pareflow.cli.options import Images, Output, Overrides, configured, parse_overrides
 from pareflow.delivery import delivering
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from pareflow.models.classifier import Classifier
 
 _SOURCES = "timm:NAME, torchvision:NAME, package.module:function or a checkpoint"
+_REFITTED_ON = 1024
 WeightsFile = Annotated[Path | None, Option(help="Your own state dict for that architecture.")]
 Trust = Annotated[
     bool,
@@ -36,7 +38,10 @@ def prune(
     source: Annotated[str, Argument(help=f"{_SOURCES}.")],
     output: Output,
     images: Images = None,
-    max_images: MaxImages = 1024,
+    max_images: Annotated[
+        int | None,
+        Option(min=2, help="The most photographs to draw: 1024, or all of them for --finetune."),
+    ] = None,
     weights: WeightsFile = None,
     preprocessing: Overrides = None,
     classes: Annotated[
@@ -44,7 +49,7 @@ def prune(
     ] = None,
     trust: Trust = False,
 ) -> None:
-    """Shrink a model by a ratio or to a budget. Writes model.onnx and the checkpoint."""
+    """Shrink a model by a ratio, to a size or to a budget. Writes model.onnx and the checkpoint."""
     if framework_of(source):
         raise PareflowError(
             f"Pruning needs a PyTorch module, and {source} is a file. Give {_SOURCES}."
@@ -53,11 +58,12 @@ def prune(
         raise PareflowError(
             f"The result would replace the model in {output}. Choose another folder."
         )
-    if not images and not config.unchanged and (config.repair == "refit" or config.finetune):
+    if not images and (config.refits or config.finetune):
         raise PareflowError(
-            "Give a folder of photographs with --images. Only --repair none needs none."
+            "Give a folder of photographs with --images. Only --repair none or --size needs none."
         )
 
+    use_huge_pages()
     from pareflow.images.sets import draw_from_folder
     from pareflow.models.artifact import checkpoint_artifact
     from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
@@ -74,8 +80,9 @@ def prune(
         if images:
             card, crops = model.card, original / "calibration"
             labeller = TASKS[card.task].labeller(card.outputs, card.class_names, classes)
+            most = max_images or (sys.maxsize if config.finetune else _REFITTED_ON)
             photographs = draw_from_folder(
-                images, crops, card.preprocessing, max_images, labeller, config.seed
+                images, crops, card.preprocessing, most, labeller, config.seed
             )
         # An interrupted run resumes only with the very same inputs.
         inputs = config, [sha256_of(file) for file in sorted(original.rglob("*.*"))]
@@ -83,7 +90,6 @@ def prune(
         with trusting(model.card.source):
             variant.prune(checkpoint_artifact(original), photographs, config, draft, state)
             pruned = load_checkpoint(draft)
-        variant.log_outcome(model, pruned, photographs)
         export_onnx(pruned, draft / ONNX)
     shutil.rmtree(attempts, ignore_errors=True)
 

@@ -4,14 +4,17 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
+from ruamel.yaml.error import YAMLError
 from typer import Option
 
-from pareflow.errors import PareflowError
+from pareflow.errors import PareflowError, explaining
 from pareflow.images.config import PreprocessingConfig
 from pareflow.sections import Section, section_in
+from pareflow.yaml_files import parse_yaml
 
 Output = Annotated[Path, Option("--output", "-o", file_okay=False, help="The folder to write to.")]
 Overrides = Annotated[
@@ -43,7 +46,7 @@ def configured(*leave: str, **flags: str) -> Callable[[Verb], Verb]:
         def run(**given: Any) -> None:
             values = {name: given.pop(name) for name in fields}
             chosen = {
-                name: inner.parse(value) if (inner := section_in(fields[name])) else value
+                name: _parsed(fields[name], value)
                 for name, value in values.items()
                 if value not in (fields[name].default, [])
             }
@@ -57,8 +60,24 @@ def configured(*leave: str, **flags: str) -> Callable[[Verb], Verb]:
     return decorate
 
 
+def _parsed(field: FieldInfo, value: Any) -> Any:
+    if inner := section_in(field):
+        return inner.parse(value)
+    if not _takes_yaml(field):
+        return value
+    with explaining(f"'{value}' is not YAML", kind=YAMLError):
+        return parse_yaml(value, "The value")
+
+
+def _takes_yaml(field: FieldInfo) -> bool:
+    """A section does, and a key whose value has several forms."""
+    is_union = get_origin(field.annotation) in (Union, UnionType)
+    forms = set(get_args(field.annotation)) - {NoneType}
+    return section_in(field) is not None or (is_union and len(forms) > 1)
+
+
 def _option(name: str, field: FieldInfo, flag: str | None) -> inspect.Parameter:
-    kind = str | None if section_in(field) else _unconstrained(field.annotation)
+    kind = str | None if _takes_yaml(field) else _unconstrained(field.annotation)
     option = Option(*[flag] if flag else [], help=f"{field.description}.")
     return inspect.Parameter(
         name,

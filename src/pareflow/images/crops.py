@@ -1,20 +1,18 @@
 """A drawn set of photographs, resized and cropped once, and read back a batch at a time."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pareflow.arrays import Array
 from pareflow.formats import Stored
 from pareflow.images.dataset import Dataset
 from pareflow.images.folders import class_folder_of
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.images.transforms import Pixels, normalise, zoomed
+from pareflow.images.transforms import Pixels, normalise, scaled_down
 
 PIXELS = "crops.bgr"  # photographs × height × width × 3 bytes, with no header
 
@@ -43,19 +41,16 @@ class Crops(Dataset, Stored, format="crops", file="index.json"):
     def folders(self) -> list[str | None]:
         return [class_folder_of(name) for name in self.names]
 
-    def views(self, numbers: Iterable[int], seed: int) -> NDArray[np.float32]:
-        """A batch of more inputs than there are photographs: view `n` shows `n % len(self)`.
+    @property
+    def undrawn(self) -> int:
+        """How many the limit on their number has left out."""
+        return self.available - len(self) - len(self.unreadable) - self.withheld - self.copies
 
-        The first round through them shows them as they are; later ones mirror them and zoom in.
-        """
-        inputs = []
-        for number in numbers:
-            round_, index = divmod(number, len(self))
-            crop = self.pixels(index)
-            if round_ >= 2:
-                crop = zoomed(crop, np.random.default_rng([seed, number]))
-            inputs.append(normalise(crop[:, ::-1] if round_ % 2 else crop, self.preprocessing))
-        return np.stack(inputs)
+    def at(self, preprocessing: Preprocessing | None) -> Dataset:
+        """For a model that has been given a smaller input. The split stays the same."""
+        if preprocessing is None or preprocessing == self.preprocessing:
+            return self
+        return _ScaledDown(self, preprocessing)
 
     def pixels(self, index: int) -> Pixels:
         """Read and not mapped, so that memory stays flat."""
@@ -69,3 +64,18 @@ class Crops(Dataset, Stored, format="crops", file="index.json"):
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls.read(folder / cls.FILE, folder=folder)
+
+
+class _ScaledDown(Dataset):
+    def __init__(self, crops: Crops, preprocessing: Preprocessing) -> None:
+        self._crops, self._to = crops, preprocessing
+        self.preprocessing, self.labels, self.seed = preprocessing, crops.labels, crops.seed
+
+    def __len__(self) -> int:
+        return len(self._crops)
+
+    def __getitem__(self, number: int) -> Array:
+        return normalise(scaled_down(self._crops.pixels(number), self._to), self._to)
+
+    def folders(self) -> list[str | None]:
+        return self._crops.folders()

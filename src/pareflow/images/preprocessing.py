@@ -60,6 +60,13 @@ class Preprocessing:
             values = {"mean": self.mean[::-1], "std": self.std[::-1]} | values
         return replace(self, **values)
 
+    def scaled_to(self, crop: tuple[int, int]) -> Self:
+        """For a smaller input. It shows the same part of a photograph, or the middle of that."""
+        scale = max(new / old for new, old in zip(crop, self.crop, strict=True))
+        height, width = (max(round(side * scale), 1) for side in as_pair(self.resize))
+        resize = height if isinstance(self.resize, int) else (height, width)
+        return replace(self, resize=resize, crop=crop)
+
     def _resize_for(self, crop: tuple[int, int]) -> int | tuple[int, int]:
         """The resize that leaves the same margin around another crop."""
         if isinstance(self.resize, int):

@@ -1,7 +1,7 @@
 """From sources of photographs to a calibration set and an evaluation set that share none."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,14 +10,11 @@ from typing import Literal
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.images.classes import AmbiguousOrderError, ClassIndex
-from pareflow.images.config import Archive
 from pareflow.images.copies import PerceptualHash, Seen
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.draw import calibration_order, class_spread_order
-from pareflow.images.imagenette import fetch_imagenette
 from pareflow.images.loading import Photograph, UnreadableError, photographs_in
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.images.sample import sample_photographs
 from pareflow.images.transforms import resize_and_crop
 
 logger = logging.getLogger(__name__)
@@ -35,20 +32,6 @@ class Pool:
     @cached_property
     def folders(self) -> list[str]:
         return sorted({p.class_folder for p in self.photographs if p.class_folder})
-
-
-def find_source(
-    source: str | Path,
-    role: Literal["calibration", "evaluation"],
-    digest: Callable[[Path], str],
-    imagenette: Archive,
-) -> list[Photograph]:
-    """The photographs of `sample`, of `imagenette` or of a folder."""
-    if source == "sample":
-        return sample_photographs(role)
-    if source == "imagenette":
-        source = fetch_imagenette(imagenette) / ("train" if role == "calibration" else "val")
-    return photographs_in(Path(source), digest)
 
 
 def write_sets(

@@ -6,6 +6,7 @@ A photograph is height × width × 3 bytes, in OpenCV's blue-green-red order.
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageOps
 
 from pareflow.arrays import Array
 from pareflow.images.preprocessing import Preprocessing
@@ -55,12 +56,12 @@ def resized_shape(
     return resize * shape[0] // min(shape), resize * shape[1] // min(shape)
 
 
-def zoomed(crop: Pixels, random: np.random.Generator) -> Pixels:
-    height, width = crop.shape[:2]
-    rows, columns = (max(round(side * random.uniform(0.6, 1)), 1) for side in (height, width))
-    top, left = random.integers(height - rows + 1), random.integers(width - columns + 1)
-    window = crop[top : top + rows, left : left + columns]
-    return np.asarray(cv2.resize(window, (width, height), interpolation=cv2.INTER_CUBIC))
+def scaled_down(crop: Pixels, preprocessing: Preprocessing) -> Pixels:
+    """Very nearly what `preprocessing`, from `scaled_to`, makes of the photograph of this crop."""
+    if crop.shape[:2] == preprocessing.crop:
+        return crop
+    method = Image.Resampling[preprocessing.interpolation.upper()]
+    return np.asarray(ImageOps.fit(Image.fromarray(crop), preprocessing.crop[::-1], method))
 
 
 def swap_channels(crop: Pixels, channels: str) -> Array:

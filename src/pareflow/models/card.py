@@ -28,6 +28,7 @@ class Card(Stored, format="card"):
     random_weights: bool = False
     assumed_normalisation: bool = False  # a function's default, which the user has not confirmed
     task: str = "classification"
+    resized: bool = False  # whether the network was adapted to a smaller input than its source's
 
     INDENT = None
 
@@ -49,13 +50,15 @@ class Cost:
 
 @dataclass(frozen=True)
 class Description(Stored, format="checkpoint", file=DESCRIPTION):
-    """The last three are empty for a model that is stored as an ONNX graph."""
+    """All but the first two are empty for a model that is stored as an ONNX graph."""
 
     card: Card
     cost: Cost
     tensors_sha256: str = ""  # so that this file stands for both
     factored: dict[str, Literal["rank", "spatial"]] = field(default_factory=dict)
     layers: dict[str, dict[str, int | tuple[int, ...]]] = field(default_factory=dict)
+    dropped: list[str] = field(default_factory=list)  # residual blocks
+    kept_tokens: float = 1  # at each merge, in a transformer
 
 
 def why_no_module(checkpoint: Path) -> str | None:

@@ -1,6 +1,6 @@
 """A checkpoint is a folder of safetensors and JSON, never a pickle.
 
-Loading rebuilds the architecture from its source, factors the layers that were factored, and gives
+Loading rebuilds the architecture from its source, repeats what was done to its structure, and gives
 each layer its stored shape.
 """
 
@@ -18,13 +18,17 @@ from pareflow.errors import PareflowError, UnavailableError, explaining, some_of
 from pareflow.formats import sha256_of
 from pareflow.models.card import TENSORS, Description, why_no_module
 from pareflow.models.classifier import Classifier, Tensors
+from pareflow.models.dropped import Dropped
 from pareflow.models.factored import Factored
+from pareflow.models.resizing import set_input_size
 from pareflow.models.sources import open_source
+from pareflow.models.token_merging import kept_tokens, merge_tokens
 from pareflow.models.trust import require_trust, trusting
 
 _SHAPE_ATTRIBUTES = (
     *("in_channels", "out_channels", "groups", "in_features", "out_features"),
     *("num_features", "num_channels", "normalized_shape", "num_parameters"),
+    *("num_heads", "attn_dim"),
 )
 
 
@@ -52,11 +56,13 @@ def write_model(model: Classifier, tensors: Tensors, folder: Path, kind: type[De
         for name, tensor in tensors.items()
     }
     layers = {name: shape for name, m in model.module.named_modules() if (shape := _shape(m))}
-    modules = model.module.named_modules()
-    factored = {name: m.form for name, m in modules if isinstance(m, Factored)}
+    modules = dict(model.module.named_modules())
+    factored = {name: m.form for name, m in modules.items() if isinstance(m, Factored)}
+    dropped = [name for name, m in modules.items() if isinstance(m, Dropped)]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / TENSORS).write_bytes(save(tensors))
-    kind(model.card, model.cost(), sha256_of(folder / TENSORS), factored, layers).save(folder)
+    structure = factored, layers, dropped, kept_tokens(model.module)
+    kind(model.card, model.cost(), sha256_of(folder / TENSORS), *structure).save(folder)
 
 
 def read_tensors(folder: Path) -> Tensors:
@@ -69,8 +75,13 @@ def rebuild_model(description: Description, stored: Tensors, folder: Path) -> Cl
     require_trust(card.source, folder)
     with torch.random.fork_rng(devices=[]):
         module = open_source(card.source).architecture(card.outputs).cpu().float().eval()
-    for name, form in description.factored.items():
-        with suppress(AttributeError):  # reported below, with the other differences
+    if card.resized:
+        set_input_size(module, card.preprocessing.crop)
+    merge_tokens(module, description.kept_tokens)
+    with suppress(AttributeError):  # reported below, with the other differences
+        for name in description.dropped:
+            module.set_submodule(name, Dropped().eval())
+        for name, form in description.factored.items():
             module.set_submodule(name, Factored(module.get_submodule(name), form, rank=1).eval())
     tensors, layers = named_tensors(module), dict(module.named_modules())
     if strays := sorted((tensors.keys() ^ stored.keys()) | (description.layers.keys() - layers)):

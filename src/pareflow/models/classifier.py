@@ -1,6 +1,8 @@
 """A PyTorch image classifier together with its card."""
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import nn
@@ -16,11 +18,24 @@ Tensors = dict[str, torch.Tensor]  # by name, as in a state dict
 
 @dataclass(frozen=True)
 class Classifier:
-    module: nn.Module  # on the CPU, in eval mode
+    module: nn.Module  # in eval mode; on the CPU, but while it is being fitted on a GPU
     card: Card
 
+    @property
+    def device(self) -> torch.device:
+        return next(self.module.parameters(), torch.empty(0, device="cpu")).device
+
+    def copy(self) -> Self:
+        return replace(self, module=deepcopy(self.module))
+
+    def on(self, device: str) -> Self:
+        """A copy, unless it is there already."""
+        if self.device.type == device:
+            return self
+        return replace(self, module=self.copy().module.to(device))
+
     def example(self, batch: int = 2) -> torch.Tensor:
-        return example_input(self.card.preprocessing, batch)
+        return example_input(self.card.preprocessing, batch).to(self.device)
 
     def cost(self) -> Cost:
         # The counter does not see inside the CPU's fused attention.

@@ -15,8 +15,8 @@ class Factored(nn.Module):
     def __init__(self, layer: nn.Module, form: Form, rank: int) -> None:
         assert isinstance(layer, _Plain)
         super().__init__()
-        self.form = form
-        self.first, self.second = (f.to_empty(device="cpu") for f in _factors(layer, form, rank))
+        self.form, device = form, layer.weight.device
+        self.first, self.second = (f.to_empty(device=device) for f in _factors(layer, form, rank))
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.second(self.first(x))

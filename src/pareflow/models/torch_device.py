@@ -1,6 +1,8 @@
 """Where PyTorch runs."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -11,6 +13,22 @@ from pareflow.sections import Device
 
 def torch_device(device: Device) -> str:
     return choose_device(device, "PyTorch", _try_gpu)
+
+
+@contextmanager
+def computing_on(device: str) -> Iterator[None]:
+    """New tensors are made there, and products keep all of float32, which TF32 would not."""
+    with torch.device(device), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+def half_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
+    """bfloat16 products, where the processor has instructions for them."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and native)
 
 
 def _try_gpu() -> str | None:

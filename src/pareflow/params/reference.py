@@ -53,7 +53,10 @@ def reference() -> str:
 def _rows(section: type[Section], prefix: str) -> Iterator[str]:
     for name, field in section.model_fields.items():
         assert field.description, f"{prefix}{name} needs a description"
-        choices = ", ".join(f"`{choice}`" for choice in _choices(field.annotation))
+        unsaid = [
+            each for each in _choices(field.annotation) if f"`{each}`" not in field.description
+        ]
+        choices = ", ".join(f"`{each}`" for each in _choices(field.annotation)) if unsaid else ""
         meaning = f"{field.description}. Choices: {choices}" if choices else field.description
         yield f"| `{prefix}{name}` | {_default(field)} | {meaning} |"
         if inner := section_in(field):

@@ -1,7 +1,8 @@
-"""Choosing a subnet: which layers lose channels, which are factored, and which are left alone."""
+"""Choosing a subnet: which blocks go, which layers lose channels, and which are factored."""
 
 import math
 from collections.abc import Iterator
+from operator import sub
 
 from pareflow.prune.space import LayerCost, Product, SearchSpace, Subnet
 from pareflow.prune.survey import Survey
@@ -10,14 +11,26 @@ from pareflow.prune.survey import Survey
 def allocate(survey: Survey, cost: LayerCost, budget: float, time: LayerCost) -> Subnet:
     """Bring `cost` within `budget`, always by the move with the least error per `time` saved."""
     space, subnet = survey.space, Subnet()
+    known: dict[tuple[object, ...], tuple[float, float]] = {}
+
+    def work(layers: list[str], subnet: Subnet) -> tuple[float, float]:
+        costs = times = 0.0
+        for name in layers:
+            if (key := space.choices(name, subnet)) not in known:
+                known[key] = cost(name, subnet), time(name, subnet)
+            costs, times = costs + known[key][0], times + known[key][1]
+        return costs, times
+
     while True:
         excess = space.total(cost, subnet) - budget
         ranked = []
-        for moved, layers, error in _moves(survey, subnet):
-            saved = sum(cost(name, subnet) - cost(name, moved) for name in layers)
-            # A layer that has lost channels since it was factored may now be cheaper whole.
-            if saved > 0 and (excess > 0 or len(moved.ranks) < len(subnet.ranks)):
-                gained = sum(time(name, subnet) - time(name, moved) for name in layers)
+        for layers, moves in _moves(survey, subnet):
+            before = work(layers, subnet)
+            for moved, error in moves:
+                saved, gained = map(sub, before, work(layers, moved))
+                # A layer that has lost channels since it was factored may now be cheaper whole.
+                if not (saved > 0 and (excess > 0 or error < 0)):
+                    continue
                 # What a move saves beyond the budget counts for nothing.
                 useful = min(excess / saved, 1) if excess > 0 else 1
                 price = error / (useful * (gained if gained > 0 else saved))
@@ -27,17 +40,22 @@ def allocate(survey: Survey, cost: LayerCost, budget: float, time: LayerCost) ->
         subnet = min(ranked, key=lambda move: move[0])[1]
 
 
-def _moves(survey: Survey, subnet: Subnet) -> Iterator[tuple[Subnet, list[str], float]]:
-    """Each subnet that differs in one choice, the layers that it changes, and the error it adds."""
+_Move = tuple[Subnet, float]  # with the error that it adds
+
+
+def _moves(survey: Survey, subnet: Subnet) -> Iterator[tuple[list[str], list[_Move]]]:
+    """The subnets that differ in one choice, with the layers that the choice changes."""
     for name, errors in survey.rank_errors.items():
         now = errors[subnet.ranks[name]] if name in subnet.ranks else 0
-        for rank, error in ((None, 0.0), *errors.items()):
-            yield subnet.factoring(name, rank), [name], error - now
-    for family, drop_errors in enumerate(survey.drop_errors):
-        dropped, layers = subnet.dropped.get(family, 0), survey.space.touched_by(family)
-        for count, error in drop_errors.items():
-            if count > dropped:
-                yield subnet.dropping(family, count), layers, error - drop_errors.get(dropped, 0)
+        ranks = (None, 0.0), *errors.items()
+        yield [name], [(subnet.factoring(name, rank), error - now) for rank, error in ranks]
+    for family, errors in enumerate(survey.drop_errors):
+        now = errors.get(dropped := subnet.dropped.get(family, 0), 0)
+        moves = [(subnet.dropping(family, n), e - now) for n, e in errors.items() if n > dropped]
+        yield survey.space.touched_by(family), moves
+    for block, layers in survey.space.blocks.items():
+        moved = survey.space.without_block(subnet, block)
+        yield layers, [(moved, survey.error(moved) - survey.error(subnet))]
 
 
 def typical_time(space: SearchSpace) -> LayerCost:

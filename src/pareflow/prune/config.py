@@ -2,22 +2,39 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import (
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from pareflow.models.artifact import ORIGINAL
-from pareflow.sections import BatchSize, Count, Device, Name, Section, Seed, Threads
+from pareflow.sections import BatchSize, Count, Device, Name, Section, Seed, Size, Threads
 
 
 class FinetuneConfig(Section):
     epochs: Count = Field(20, description="The most passes over the photographs")
-    batch_size: BatchSize = Field(32, description="At most; an epoch's batches are made equal")
-    learning_rate: float = Field(
-        2e-4, ge=1e-7, le=1, description="The peak step, relative to the size of a tensor's values"
+    minutes: Annotated[float, Field(gt=0, le=100_000)] | None = Field(
+        None, description="Train for this long instead. The result then depends on the host's speed"
+    )
+    batch_size: BatchSize = Field(32, description="At most")
+    learning_rate: Annotated[float, Field(ge=1e-7, le=1)] | None = Field(
+        None,
+        description="The peak step, relative to the size of a filter's weights. `null` sets it "
+        "by how sensitive the network is",
     )
     patience: Count = Field(
         5, description="Stop after this many epochs without a better validation loss"
     )
     device: Device = Field("auto", description="As `measure.device`")
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> Self:
+        if self.minutes and "epochs" in self.model_fields_set:
+            raise ValueError("give epochs or minutes, not both.")
+        return self
 
 
 class VariantConfig(Section):
@@ -30,17 +47,26 @@ class VariantConfig(Section):
     speedup: Annotated[float, Field(ge=1.01)] | None = Field(
         None, description="How many times as fast to make it, in ONNX Runtime on this host's CPU"
     )
+    size: Size | Literal["auto"] | None = Field(
+        None,
+        description="A smaller input: its side, `[height, width]`, or `auto` under a budget",
+    )
     batch: BatchSize = Field(1, description="What `speedup` is measured at")
     threads: Threads | None = Field(None, description="The same; `null` is every core")
     factor: bool = Field(
-        True, description="With a budget, `false` only removes channels, as suits a GPU"
+        True, description="With a budget, `false` factors no layer, as suits a GPU"
+    )
+    drop_blocks: bool = Field(True, description="With a budget, `false` keeps every residual block")
+    merge_tokens: bool = Field(
+        True, description="With a budget, `false` keeps all of a transformer's tokens"
     )
     repair: Literal["refit", "none"] = Field(
         "refit", description="With `ratio`, `none` leaves the remaining weights as they are"
     )
     seed: Seed = Field(0, description="Seeds the sampling in refitting and fine-tuning")
+    device: Device = Field("auto", description="Where it is refitted; as `measure.device`")
     finetune: FinetuneConfig | None = Field(
-        None, description="Train afterwards, as in `{epochs: 20}`. In a file, `true` is `{}`"
+        None, description="Train afterwards, as in `{minutes: 6}`. In a file, `true` is `{}`"
     )
 
     @field_validator("finetune", mode="before")
@@ -48,11 +74,24 @@ class VariantConfig(Section):
     def _true_means_the_defaults(cls, value: object) -> object:
         return ({} if value else None) if isinstance(value, bool) else value
 
+    @field_validator("size", mode="wrap")
+    @classmethod
+    def _names_its_forms(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(
+                f"{value!r} is not a side such as 160, [height, width], or auto."
+            ) from None
+
     @model_validator(mode="after")
     def _keys_go_together(self) -> Self:
-        if [self.ratio, self.macs, self.speedup].count(None) != 2:
-            raise ValueError("give exactly one of ratio, macs and speedup.")
-        if self.repair == "none" and self.ratio is None:
+        goals = 3 - [self.ratio, self.macs, self.speedup].count(None)
+        if goals > 1 or not (goals or self.size):
+            raise ValueError("give exactly one of ratio, macs and speedup, or only a size.")
+        if self.size == "auto" and not self.has_budget:
+            raise ValueError("`size: auto` needs a budget. Add macs or speedup, or give a number.")
+        if self.repair == "none" and self.has_budget:
             raise ValueError("macs and speedup always refit. Remove `repair`, or use a ratio.")
         if self.speedup is None and self.model_fields_set & {"batch", "threads"}:
             raise ValueError("batch and threads say how speedup is measured. Remove them.")
@@ -62,13 +101,24 @@ class VariantConfig(Section):
 
     @property
     def unchanged(self) -> bool:
-        return self.ratio == 0 or self.macs == 1
+        return (self.ratio == 0 or self.macs == 1) and self.size in (None, "auto")
+
+    @property
+    def has_budget(self) -> bool:
+        return self.macs is not None or self.speedup is not None
+
+    @property
+    def refits(self) -> bool:
+        return (
+            not self.unchanged and (self.has_budget or bool(self.ratio)) and self.repair == "refit"
+        )
 
     def is_timed(self) -> bool:
-        return self.speedup is not None
+        return self.speedup is not None or bool(self.finetune and self.finetune.minutes)
 
     def wants_gpu(self) -> bool:
-        return self.finetune is not None and self.finetune.device != "cpu"
+        trains_there = self.finetune is not None and self.finetune.device != "cpu"
+        return trains_there or (self.refits and self.device != "cpu")
 
 
 _MinChannels = Annotated[Count, Field(description="No layer is made narrower than this")]
@@ -81,7 +131,8 @@ class PruneConfig(VariantConfig):
 class PruneParams(Section):
     min_channels: _MinChannels = 2
     variants: dict[Name, VariantConfig] = Field(
-        min_length=1, description="Names, each with exactly one of `ratio`, `macs` and `speedup`"
+        min_length=1,
+        description="Names, each with one of `ratio`, `macs` and `speedup`, or a `size`",
     )
 
     @field_validator("variants")

@@ -37,14 +37,32 @@ class Coupling:
     tensors: dict[str, Axes] = field(default_factory=dict)  # parameters and buffers, by name
     # The weights of convolutions and linear layers, in running order. Axis 0 holds the filters.
     filters: list[str] = field(default_factory=list)
-    depthwise: set[str] = field(default_factory=set)
-    # Groups × channels that are convolved or normalised together. Each must keep as many.
+    depthwise: set[str] = field(default_factory=set)  # those that lose a group with each channel
+    # Groups × channels that are normalised or split together. Each must keep as many.
     even_groups: list[Channels] = field(default_factory=list)
     # For a grouped convolution's weight, axis 1 means other channels in each group.
     grouped_inputs: dict[str, Channels] = field(default_factory=dict)
 
     def mask(self, sets: Iterable[Channels]) -> Mask:
         return np.isin(np.arange(self.count), [channel for each in sets for channel in each])
+
+    def convolved_groups(self) -> list[Channels]:
+        """As `even_groups`, on both sides of each grouped convolution."""
+        return [
+            groups
+            for name, inputs in self.grouped_inputs.items()
+            for groups in (inputs, self.tensors[name][0].reshape(len(inputs), -1))
+        ]
+
+    def renumbered(self, channel: Channels) -> "Coupling":
+        return Coupling(
+            count=int(channel.max()) + 1,
+            tensors={name: tuple(channel[a] for a in axes) for name, axes in self.tensors.items()},
+            filters=list(dict.fromkeys(self.filters)),
+            depthwise=self.depthwise,
+            even_groups=[channel[groups] for groups in self.even_groups],
+            grouped_inputs={name: channel[groups] for name, groups in self.grouped_inputs.items()},
+        )
 
 
 def coupling_in(trace: Trace) -> Coupling:
@@ -101,16 +119,8 @@ class _Tracer:
             self._axes[node] = self._unknown(node) if axes is None else axes
 
     def result(self) -> Coupling:
-        found = self._found
-        channel = components(found.count, *map(np.concatenate, zip(*self._ties, strict=True)))
-        return Coupling(
-            count=int(channel.max()) + 1,
-            tensors={name: tuple(channel[a] for a in axes) for name, axes in found.tensors.items()},
-            filters=list(dict.fromkeys(found.filters)),
-            depthwise=found.depthwise,
-            even_groups=[channel[groups] for groups in found.even_groups],
-            grouped_inputs={name: channel[groups] for name, groups in found.grouped_inputs.items()},
-        )
+        ties = map(np.concatenate, zip(*self._ties, strict=True))
+        return self._found.renumbered(components(self._found.count, *ties))
 
     def _stored(self, name: str, shape: tuple[int, ...]) -> Axes:
         found = self._found
@@ -170,7 +180,6 @@ class _Tracer:
         else:
             first_use = self._found.grouped_inputs.setdefault(name, channels.reshape(groups, -1))
             self._tie(channels, first_use.ravel())
-            self._found.even_groups += [first_use, outputs.reshape(groups, -1)]
         self._fix(*spatial)
         return (batch, outputs, *map(_fixed, shape_of(node)[2:]))
 

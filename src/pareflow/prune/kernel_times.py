@@ -2,7 +2,8 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,8 +15,13 @@ from pareflow.prune.space import LayerCost, Product, SearchSpace, Subnet
 _RUNS = 15
 
 
-def measured_time(space: SearchSpace, batch: int, threads: int) -> LayerCost:
-    """Each layer is timed whole and factored at a middling rank, then scaled by its MACs."""
+def measured_time(
+    space: SearchSpace, batch: int, threads: int
+) -> Callable[[SearchSpace], LayerCost]:
+    """For `space` at any scale.
+
+    Each layer is timed whole and factored at a middling rank, then scaled by its MACs.
+    """
     probes = {}
     for name, ranks in space.ranks.items():
         probes[name, False] = space.products(name, Subnet())
@@ -25,11 +31,12 @@ def measured_time(space: SearchSpace, batch: int, threads: int) -> LayerCost:
     times = dict(zip(distinct, _profile(distinct, batch, threads), strict=True))
     rates = {key: [times[p] / p.macs for p in products] for key, products in probes.items()}
 
-    def time(name: str, subnet: Subnet) -> float:
-        pairs = zip(space.products(name, subnet), rates[name, name in subnet.ranks], strict=True)
+    def time(scaled: SearchSpace, name: str, subnet: Subnet) -> float:
+        products = scaled.products(name, subnet)  # none in a block that is dropped
+        pairs = zip(products, rates[name, name in subnet.ranks], strict=False)
         return sum(product.macs * rate for product, rate in pairs)
 
-    return time
+    return lambda scaled: partial(time, scaled)
 
 
 def _profile(products: Sequence[Product], batch: int, threads: int) -> list[float]:

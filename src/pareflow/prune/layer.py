@@ -1,14 +1,16 @@
 """A convolution or linear layer seen as a matrix product, with its BatchNorm folded in."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.fx import Node
 
 from pareflow.models.factored import Form
-from pareflow.prune.tracing import BATCH, Trace, arguments, shape_of
+from pareflow.prune.tracing import BATCH, Trace, arguments, module_names, shape_of
 
 _MAX_SAMPLED_POSITIONS = 100  # neighbouring patches say much the same
 
@@ -20,12 +22,32 @@ class Norm(NamedTuple):
     running_var: Tensor
     eps: float
 
+    def folded_into(self, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The weight and bias of one layer that does what a layer and this do."""
+        scale = self.weight / (self.running_var + self.eps).sqrt()
+        shift = -self.running_mean if bias is None else bias - self.running_mean
+        return weight * scale.view(-1, *[1] * (weight.ndim - 1)), shift * scale + self.bias
+
+
+class Shortcut(NamedTuple):
+    """What a layer's output is added to."""
+
+    source: Node
+    sum: Node
+    axes: list[int] | None = None  # a permutation, and then a scale, on the way to the sum
+    scale: Tensor | None = None
+
+
+class Grid(NamedTuple):
+    size: tuple[int, ...]  # of a layer's output, for one photograph
+    input_width: int
+
 
 class Layer:
     """A row of its input is one patch, ordered by kernel row, kernel column, then channel."""
 
     norm: Norm | None = None
-    shortcut: Node | None = None  # what its output is added to
+    shortcut: Shortcut | None = None
     rectified = False  # whether a ReLU comes next, after the shortcut if there is one
 
     def __init__(self, node: Node, trace: Trace) -> None:
@@ -42,20 +64,24 @@ class Layer:
         self.inputs, self.outputs = self.weight.shape[1] * self.groups, len(self.weight)
         self.positions = math.prod(shape_of(node)) // self.outputs // BATCH  # rows per photograph
         self.sampled_positions = min(self.positions, _MAX_SAMPLED_POSITIONS)
-        self.size = shape_of(node)[2:] if self._convolves else (1, self.positions)
-        owner, _ = list(node.meta["nn_module_stack"].values())[-1]
+        self.grid = self.grid_of(shape_of(self.source), shape_of(node), BATCH)
+        owner = module_names(node)[-1]
         self.factorable = owner == self.name and _is_plain(trace.model.module.get_submodule(owner))
         # At equal cost `spatial` loses less, wherever it applies.
         self.form: Form = "spatial" if min(self.kernel) > 1 and self.inputs >= 8 else "rank"
 
+    def grid_of(self, source: tuple[int, ...], output: tuple[int, ...], batch: int) -> Grid:
+        """From the shapes of its input and its output."""
+        rows = math.prod(output) // self.outputs // batch
+        return Grid(output[2:] if self._convolves else (1, rows), source[-1])
+
     def folded(self) -> tuple[Tensor, Tensor]:
         """The weights, as groups × outputs × patch, and the offsets, as groups × outputs."""
-        weight = self.weight.detach().movedim(1, -1).flatten(1)
-        offset = torch.zeros(self.outputs) if self.bias is None else self.bias.detach()
-        if norm := self.norm:
-            scale = norm.weight.detach() / (norm.running_var + norm.eps).sqrt()
-            weight = weight * scale[:, None]
-            offset = (offset - norm.running_mean) * scale + norm.bias.detach()
+        weight = self.weight.movedim(1, -1).flatten(1)
+        offset = weight.new_zeros(self.outputs) if self.bias is None else self.bias
+        if self.norm:
+            weight, offset = self.norm.folded_into(weight, offset)
+        weight, offset = weight.detach(), offset.detach()
         return weight.unflatten(0, (self.groups, -1)), offset.unflatten(0, (self.groups, -1))
 
     def assign(self, weight: Tensor, offset: Tensor, mean: Tensor, variance: Tensor) -> None:
@@ -84,19 +110,19 @@ class Layer:
             (each.movedim(1, -1) if self._convolves else each).reshape(BATCH, -1, self.outputs)
             for each in (output, gradient)
         )
-        return ((output - output.mean((0, 1))) * gradient).sum(1)
+        centred = output - output.mean((0, 1), keepdim=True, dtype=torch.float32)
+        return (centred * gradient).sum(1)
 
     def sample_rows(self, random: torch.Generator) -> Tensor:
         """The same number from each photograph of a batch."""
-        chosen = (
-            torch.rand(BATCH, self.positions, generator=random).topk(self.sampled_positions).indices
-        )
+        lots = torch.rand(BATCH, self.positions, generator=random, device="cpu")
+        chosen = lots.topk(self.sampled_positions).indices.to(self.weight.device)
         return (chosen.sort().values + self.positions * torch.arange(BATCH)[:, None]).flatten()
 
     def patches(self, value: Tensor, rows: Tensor) -> Tensor:
         """The chosen rows of an input, as groups × rows × patch."""
         if not self._convolves:
-            return value.reshape(-1, self.inputs)[rows][None]
+            return value.reshape(-1, self.inputs)[rows][None].float()
         (top, left), stride, dilation = (
             self._pair(key) for key in ("padding", "stride", "dilation")
         )
@@ -104,15 +130,27 @@ class Layer:
         for axis, size in enumerate(self.kernel):
             windows = windows.unfold(axis + 1, (size - 1) * dilation[axis] + 1, stride[axis])
         windows = windows[..., :: dilation[0], :: dilation[1]].movedim(3, -1)
-        chosen = windows[torch.unravel_index(rows, windows.shape[:3])]
+        chosen = windows[torch.unravel_index(rows, windows.shape[:3])].float()
         return torch.unflatten(chosen, -1, (self.groups, -1)).movedim(3, 0).flatten(2)
 
     def responses(self, value: Tensor, rows: Tensor) -> Tensor:
         """The chosen rows of a tensor shaped like its output, as rows × channels."""
         if not self._convolves:
-            return value.reshape(-1, value.shape[-1])[rows]
+            return value.reshape(-1, value.shape[-1])[rows].float()
         value = value.movedim(1, -1)
-        return value[torch.unravel_index(rows, value.shape[:3])]
+        return value[torch.unravel_index(rows, value.shape[:3])].float()
+
+    def shortcut_responses(self, values: Mapping[Node, Tensor], rows: Tensor) -> Tensor:
+        """The output that would add as much to the sum as its shortcut does."""
+        assert self.shortcut
+        source, _, axes, scale = self.shortcut
+        value = values[source].permute(*np.argsort(axes)) if axes else values[source]
+        if scale is None:
+            return self.responses(value, rows)
+        scale = scale.detach().flatten()  # a channel that is scaled to nothing can add nothing
+        return (
+            self.responses(value, rows) * scale / (scale**2 + scale.square().mean() / 100 + 1e-30)
+        )
 
     def _pair(self, key: str) -> tuple[int, int]:
         value = self._geometry[key]

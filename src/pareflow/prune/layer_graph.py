@@ -3,26 +3,32 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.fx import Node
 from torch.fx.node import map_arg
 
 from pareflow.errors import PareflowError
-from pareflow.prune.layer import Layer, Norm
-from pareflow.prune.tracing import BATCH, Trace, arguments, operator_name, shape_of
+from pareflow.models.classifier import Classifier
+from pareflow.models.torch_device import half_precision
+from pareflow.prune.layer import Grid, Layer, Norm, Shortcut
+from pareflow.prune.tracing import BATCH, Trace, arguments, only_user, operator_name, shape_of
 
 MAX_PATCH = 8192  # a layer's covariance holds the square of this
+# A lighter network gains little time from bfloat16, and the lightest are sensitive to it.
+_LEAST_MACS_FOR_HALF = 10**9
 
 
 class LayerGraph:
     """Its operators in an order to run them in, and the layers that can be refitted."""
 
     def __init__(self, trace: Trace) -> None:
-        model, graph = trace.model, trace.graph
+        model, graph, self._is_heavy = trace.model, trace.graph, False
         self.trace, self.model = trace, model
         self._uses = Counter(id(value) for node, value in trace.stored.items() for _ in node.users)
         (self.output,) = graph.output_node().all_input_nodes
@@ -31,7 +37,7 @@ class LayerGraph:
         for node in calls:
             fed.update([node] if fed.intersection(node.all_input_nodes) else [])
         layers = [self._layer(node) for node in calls if node in fed and self._is_layer(node)]
-        _find_shortcuts(layers, calls)
+        _find_shortcuts(layers, calls, trace.stored)
         self.order = _shortcuts_first(calls, layers)
         self.position = {node: index for index, node in enumerate(self.order)}
         layers.sort(key=lambda layer: self.position[layer.node])
@@ -45,6 +51,29 @@ class LayerGraph:
                 f"{model.card.source} cannot be run layer by layer: its forward pass is random, or "
                 "changes a tensor through a view. It can only be pruned with `repair: none`."
             )
+        self._is_heavy = model.cost().macs >= _LEAST_MACS_FOR_HALF
+
+    def precision(self) -> torch.autocast:
+        """What it is run in, to measure or to refit it."""
+        return half_precision(self.model.device, self._is_heavy)
+
+    @torch.no_grad()
+    def grids_in(self, scaled: Classifier) -> dict[str, Grid]:
+        """Of its layers in the same model at another scale, without tracing that."""
+        if scaled is self.model:
+            return {name: layer.grid for name, layer in self.layers.items()}
+        # A layer that is run as a function goes unseen, and so is credited with no saving.
+        grids = dict.fromkeys(self.layers, Grid((0, 0), 0))
+
+        def note(name: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+            grids[name] = self.layers[name].grid_of(inputs[0].shape, output.shape, batch=1)
+
+        with ExitStack() as hooks:
+            for name, module in scaled.module.named_modules():
+                if name in self.layers and isinstance(module, nn.Conv2d | nn.Linear):
+                    hooks.enter_context(module.register_forward_hook(partial(note, name)))
+            scaled.module(scaled.example(1))
+        return grids
 
     def _is_layer(self, node: Node) -> bool:
         if operator_name(node) not in ("conv2d", "linear") or not node.users:
@@ -59,7 +88,7 @@ class LayerGraph:
 
     def _layer(self, node: Node) -> Layer:
         """With the BatchNorm that follows it, if one does."""
-        layer, after = Layer(node, self.trace), _only_user(node)
+        layer, after = Layer(node, self.trace), only_user(node)
         if after and operator_name(after) == "batch_norm":
             *parts, eps = itemgetter(*Norm._fields)(arguments(after))
             if self._owned(*parts) and len(shape_of(node)) == layer.weight.ndim:
@@ -76,7 +105,8 @@ class ForwardPass:
     """One batch, part of the way through a network. It holds only what later operators need."""
 
     def __init__(self, graph: LayerGraph, images: Tensor) -> None:
-        self._graph, self._done = graph, 0
+        self._graph, self._precision, self._done = graph, graph.precision(), 0
+        images = images.contiguous(memory_format=torch.channels_last)  # as oneDNN likes them
         self.values: dict[Node, Any] = {graph.trace.input: images}
 
     @property
@@ -91,7 +121,8 @@ class ForwardPass:
             if _mutates(node):  # the caller may still hold the old value
                 positional[0] = positional[0].clone()
             named = map_arg(node.kwargs, self._value)
-            self.values[node] = node.target(*positional, **named)  # type: ignore[operator]
+            with self._precision:
+                self.values[node] = node.target(*positional, **named)  # type: ignore[operator]
             self._done += 1
             for read in node.all_input_nodes:
                 if all(graph.position.get(user, self._done) < self._done for user in read.users):
@@ -106,7 +137,7 @@ class ForwardPass:
 
     def finish(self) -> Tensor:
         scores: Tensor = self.run_to(len(self._graph.order))[self._graph.output]
-        return scores
+        return scores.float()
 
     def _value(self, node: Node) -> Any:
         return self.values[node] if node in self.values else self._graph.trace.stored[node]
@@ -116,26 +147,42 @@ def _mutates(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
-def _only_user(node: Node) -> Node | None:
-    return next(iter(node.users)) if len(node.users) == 1 else None
-
-
-def _find_shortcuts(layers: list[Layer], calls: list[Node]) -> None:
+def _find_shortcuts(layers: list[Layer], calls: list[Node], stored: Mapping[Node, Any]) -> None:
     """Of the layers that meet in a sum, the deepest answers for the whole of it."""
     depth: dict[Node, int] = {}
     for node in calls:
         depth[node] = 1 + max((depth.get(read, 0) for read in node.all_input_nodes), default=0)
     claimed = set()
     for layer in sorted(layers, key=lambda layer: -depth[layer.end]):
-        follower = _only_user(layer.end)
-        if follower and operator_name(follower) == "add" and follower not in claimed:
-            others = [read for read in follower.all_input_nodes if read is not layer.end]
-            plain_sum = len(others) == 1 and arguments(follower)["alpha"] == 1
-            if plain_sum and others[0] in depth and shape_of(others[0]) == shape_of(layer.end):
-                claimed.add(follower)
-                layer.shortcut, follower = others[0], _only_user(follower)
+        follower, shortcut = only_user(layer.end), _shortcut(layer, stored)
+        if shortcut and shortcut.source in depth and shortcut.sum not in claimed:
+            claimed.add(shortcut.sum)
+            layer.shortcut = shortcut
+            follower = only_user(shortcut.sum) if shortcut.scale is None else None
         if follower and operator_name(follower) in ("relu", "relu6", "hardtanh"):
             layer.rectified = arguments(follower).get("min_val", 0) == 0
+
+
+def _shortcut(layer: Layer, stored: Mapping[Node, Any]) -> Shortcut | None:
+    """Also beyond the permutation and the layer scale that ConvNeXt has."""
+    branch, axes, scale = layer.end, None, None
+    if (user := only_user(branch)) and operator_name(user) == "permute":
+        branch, axes = user, arguments(user)["dims"]
+    if (user := only_user(branch)) and operator_name(user) == "mul":
+        factor = _other_operand(user, branch)
+        if factor and operator_name(factor) == "reshape":
+            factor = factor.all_input_nodes[0]
+        if factor and factor in stored and stored[factor].numel() == layer.outputs:
+            branch, scale = user, stored[factor]
+    if (user := only_user(branch)) and operator_name(user) == "add":
+        source = _other_operand(user, branch)
+        if source and shape_of(source) == shape_of(branch) and arguments(user)["alpha"] == 1:
+            return Shortcut(source, user, axes, scale)
+    return None
+
+
+def _other_operand(node: Node, known: Node) -> Node | None:
+    return next((read for read in node.all_input_nodes if read is not known), None)
 
 
 def _shortcuts_first(calls: list[Node], layers: list[Layer]) -> list[Node]:
@@ -146,7 +193,7 @@ def _shortcuts_first(calls: list[Node], layers: list[Layer]) -> list[Node]:
     def schedule(node: Node) -> None:
         if node.op == "call_function" and node not in order:
             layer = at.get(node)
-            shortcut = [layer.shortcut] if layer and layer.shortcut else []
+            shortcut = [layer.shortcut.source] if layer and layer.shortcut else []
             for read in node.all_input_nodes + shortcut:
                 schedule(read)
             order.update(dict.fromkeys([node, layer.end if layer else node]))

@@ -43,7 +43,7 @@ def _l1_norms(model: Classifier, coupling: Coupling) -> NDArray[np.float64]:
     norms, tensors = np.zeros(coupling.count), named_tensors(model.module)
     for name in coupling.filters:
         filters = tensors[name].detach().double().abs().flatten(1).sum(dim=1)
-        np.add.at(norms, coupling.tensors[name][0], filters.numpy())
+        np.add.at(norms, coupling.tensors[name][0], filters.cpu().numpy())
     return norms
 
 
@@ -51,16 +51,24 @@ def _weakest(
     coupling: Coupling, importance: NDArray[np.float64], ratio: float, min_channels: int
 ) -> Mask:
     layers = [coupling.tensors[n][0] for n in coupling.filters if n not in coupling.depthwise]
-    groups = [row for rows in coupling.even_groups for row in rows]
+    even = coupling.even_groups + coupling.convolved_groups()
+    groups = [row for rows in even for row in rows]
     # A cell's channels are interchangeable: they lie in the same layers and the same groups.
     cells = [cell for place, cell in by_place(layers + groups).items() if place[0] < len(layers)]
-    counts = _counts_to_keep(cells, layers, coupling, ratio, min_channels) if cells else []
+    counts = (
+        _counts_to_keep(cells, layers, even, coupling.count, ratio, min_channels) if cells else []
+    )
     strongest_first = (cell[np.argsort(-importance[cell], kind="stable")] for cell in cells)
     return coupling.mask(cell[count:] for cell, count in zip(strongest_first, counts, strict=True))
 
 
 def _counts_to_keep(
-    cells: list[Channels], layers: list[Channels], coupling: Coupling, ratio: float, least: int
+    cells: list[Channels],
+    layers: list[Channels],
+    even: list[Channels],
+    count: int,
+    ratio: float,
+    least: int,
 ) -> list[int]:
     """Bring each layer as near to its target as equal groups allow.
 
@@ -68,7 +76,7 @@ def _counts_to_keep(
     is a small integer program. Its unknowns are the number removed from each cell, then how far
     each layer ends above and below its target.
     """
-    cell_of = np.full(coupling.count, len(cells))
+    cell_of = np.full(count, len(cells))
     for index, cell in enumerate(cells):
         cell_of[cell] = index
     sizes = np.array([len(cell) for cell in cells])
@@ -82,7 +90,7 @@ def _counts_to_keep(
     slack = np.eye(len(layers))
     distance = np.hstack([np.array([loss(layer) for layer in layers]), slack, -slack])
     constraints = [LinearConstraint(distance, widths - targets, widths - targets)]
-    uneven = [loss(row) - loss(rows[0]) for rows in coupling.even_groups for row in rows[1:]]
+    uneven = [loss(row) - loss(rows[0]) for rows in even for row in rows[1:]]
     if uneven:
         constraints.append(LinearConstraint(np.pad(uneven, [(0, 0), (0, 2 * len(layers))]), 0, 0))
     solution = milp(
@@ -93,4 +101,4 @@ def _counts_to_keep(
         bounds=Bounds(0, np.concatenate([sizes - 1, widths, targets - np.minimum(widths, least)])),
         options={"mip_rel_gap": 0},
     )
-    return [int(count) for count in sizes - solution.x[: len(cells)].round()]
+    return [int(kept) for kept in sizes - solution.x[: len(cells)].round()]

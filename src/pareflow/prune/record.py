@@ -9,7 +9,7 @@ from pareflow.formats import Stored
 class LayerChange:
     name: str
     width_before: int
-    width_after: int
+    width_after: int  # 0 in a block that was dropped
     form: str | None  # these two, if it was factored
     rank: int | None
     sensitivity: float | None  # measured only where photographs were used
@@ -32,6 +32,8 @@ class Epoch:
 class PruningRecord(Stored, format="pruning", file="pruning.json"):
     layers: list[LayerChange]
     epochs: list[Epoch] = field(default_factory=list)
+    size: tuple[int, int] | None = None  # of its input, if that is not the original's
+    kept_tokens: float = 1  # at each merge
 
     @property
     def best_epoch(self) -> Epoch:

@@ -6,7 +6,7 @@ it. A layer that feeds a sum aims at the original's sum, less the shrunken short
 
 import math
 from collections.abc import Mapping
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,6 @@ from pareflow.prune.coupling import Coupling, Mask
 from pareflow.prune.layer import Layer, as_kernel
 from pareflow.prune.layer_graph import ForwardPass, LayerGraph
 from pareflow.prune.regression import Factoring, Observations, Regression
-from pareflow.prune.surgery import without_channels
 from pareflow.prune.tracing import BATCH, Trace
 from pareflow.prune.views import HELD_OUT_EVERY, batch_at
 
@@ -29,35 +28,36 @@ _MAX_PATCH_VALUES = 2**28  # a gigabyte
 _CACHE_BYTES = 3 * 2**29
 
 
+class Cuts(NamedTuple):
+    channels: Mask
+    blocks: tuple[str, ...] = ()
+    factorings: Mapping[str, Factoring] = {}
+
+
 @torch.no_grad()
 def refit(
-    original: LayerGraph,
-    coupling: Coupling,
-    removed: Mask,
-    factorings: Mapping[str, Factoring],
-    views: Dataset,
-) -> Classifier:
-    """A copy without the removed channels, with those layers factored, and refitted."""
-    narrow = without_channels(original.model, coupling, removed)
+    original: LayerGraph, coupling: Coupling, cuts: Cuts, narrow: Classifier, views: Dataset
+) -> None:
+    """Factor and refit `narrow`, a copy of the original that has lost its channels and blocks."""
     # Until the end, a factored layer keeps its shape and holds the product of its factors.
     shrunken, factors = LayerGraph(Trace(narrow)), {}
     sampler, changed = _Sampler(original, shrunken, views), False
     for name in progress(original.layers, "refitting layers"):
-        before, layer = original.layers[name], shrunken.layers[name]
-        changed = changed or name in factorings or layer.inputs != before.inputs
-        if changed:
-            kept = torch.from_numpy(~removed[coupling.tensors[before.weight_name][0]])
-            if factoring := factorings.get(name):
+        before, layer = original.layers[name], shrunken.layers.get(name)
+        changed = changed or name in cuts.factorings or not layer or layer.inputs != before.inputs
+        if changed and layer:
+            kept = torch.as_tensor(~cuts.channels[coupling.tensors[before.weight_name][0]])
+            if factoring := cuts.factorings.get(name):
                 factoring = factoring._replace(importance=factoring.importance[kept][:, kept])
             if found := Regression(layer, *sampler.rows(before, layer, kept)).refit(factoring):
                 factors[name] = found
     for name, (first, second) in factors.items():
-        factored = Factored(narrow.module.get_submodule(name), factorings[name].form, len(first))
+        form = cuts.factorings[name].form
+        factored = Factored(narrow.module.get_submodule(name), form, len(first))
         factored.first.weight.data = as_kernel(first, factored.first.weight.shape)
         factored.second.weight.data = as_kernel(second, factored.second.weight.shape)
         factored.second.bias = cast(nn.Parameter, shrunken.layers[name].bias)
         narrow.module.set_submodule(name, factored.eval())
-    return narrow
 
 
 class _Sampler:
@@ -91,8 +91,8 @@ class _Sampler:
             old, new = passes[0].after(before.end), passes[1].before(layer.node)
             target = before.responses(old[before.end], rows)[:, kept]
             if before.shortcut and layer.shortcut:
-                floor = -layer.responses(new[layer.shortcut], rows)
-                target += before.responses(old[before.shortcut], rows)[:, kept] + floor
+                floor = -layer.shortcut_responses(new, rows)
+                target += before.shortcut_responses(old, rows)[:, kept] + floor
                 floors[:, place] = floor.unflatten(1, (layer.groups, -1)).movedim(1, 0)
             targets[:, place] = target.unflatten(1, (layer.groups, -1)).movedim(1, 0)
             patches[:, place] = layer.patches(new[layer.source], rows)

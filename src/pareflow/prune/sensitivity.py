@@ -76,7 +76,8 @@ def measure_divergences(
     for layer, source, _, gradient in _observe(graph, last, 2):
         for change, shift in zip(changes, shifts, strict=True):
             if layer.name in change:
-                moved = layer.apply(source, change[layer.name])
+                with graph.precision():
+                    moved = layer.apply(source, change[layer.name])
                 shift[layer.name].append(layer.effect(moved, gradient).sum(1))
     totals = (torch.stack([torch.cat(each) for each in shift.values()]).sum(0) for shift in shifts)
     return [float(total.square().mean() / 2) for total in totals]
@@ -95,7 +96,7 @@ def _observe(
             for layer in layers:
                 sources.append(run.before(layer.node)[layer.source].detach())
                 outputs.append(run.after(layer.end)[layer.end])
-            noise = torch.randn((scores := run.finish()).shape, generator=random)
-            probe = TASKS[graph.model.card.task].fisher_probe(scores, noise)
+            noise = torch.randn((scores := run.finish()).shape, generator=random, device="cpu")
+            probe = TASKS[graph.model.card.task].fisher_probe(scores, noise.to(scores.device))
             gradients = torch.autograd.grad(probe, outputs, materialize_grads=True)
         yield from zip(layers, sources, map(Tensor.detach, outputs), gradients, strict=True)

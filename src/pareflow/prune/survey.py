@@ -7,22 +7,24 @@ and the curve is scaled to pass through it.
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pareflow.images.dataset import Dataset
 from pareflow.progress import progress
-from pareflow.prune.coupling import Channels, Mask
-from pareflow.prune.elimination import elimination_order, unexplained
+from pareflow.prune.coupling import Channels
+from pareflow.prune.elimination import elimination_order, rows_of, unexplained
 from pareflow.prune.layer import Layer
 from pareflow.prune.low_rank import LowRank
+from pareflow.prune.refit import Cuts
 from pareflow.prune.regression import Factoring
 from pareflow.prune.sensitivity import Moments, measure_divergences, measure_moments
 from pareflow.prune.space import SearchSpace, Subnet
 
 
 class Survey:
-    """The error of every rank of each layer, and of every number dropped from each family."""
+    """The error of each block's loss, and of every rank and every width that a layer may have."""
 
     @torch.no_grad()
     def __init__(self, space: SearchSpace, views: Dataset) -> None:
@@ -39,19 +41,28 @@ class Survey:
             curves.append(curve)
         self._importance = {name: each.importance for name, each in moments.items()}
         del moments
-        measured = measure_divergences(space.graph, views, [curve.change for curve in curves])
+        changes = [curve.change for curve in curves]
+        changes += [_silencing(space, block) for block in space.blocks]
+        measured = measure_divergences(space.graph, views, changes)
         errors = list(map(_Curve.through, curves, measured))
         self.rank_errors = dict(zip(factorable, errors, strict=False))
         self.drop_errors = errors[len(factorable) :]
+        self.block_errors = dict(zip(space.blocks, measured[len(curves) :], strict=True))
 
-    def removed(self, subnet: Subnet) -> Mask:
-        return self.space.coupling.mask(self._orders[f][:n] for f, n in subnet.dropped.items())
+    def error(self, subnet: Subnet) -> float:
+        return (
+            sum(self.rank_errors[name][rank] for name, rank in subnet.ranks.items())
+            + sum(self.drop_errors[family][count] for family, count in subnet.dropped.items())
+            + sum(self.block_errors[block] for block in subnet.blocks)
+        )
 
-    def factorings(self, subnet: Subnet) -> dict[str, Factoring]:
-        layers = self.space.graph.layers
-        return {
-            n: Factoring(layers[n].form, r, self._importance[n]) for n, r in subnet.ranks.items()
-        }
+    def cuts(self, subnet: Subnet) -> Cuts:
+        layers, ranks = self.space.graph.layers, subnet.ranks.items()
+        return Cuts(
+            self.space.coupling.mask(self._orders[f][:n] for f, n in subnet.dropped.items()),
+            subnet.blocks,
+            {name: Factoring(layers[name].form, r, self._importance[name]) for name, r in ranks},
+        )
 
 
 class _Curve(NamedTuple):
@@ -62,6 +73,11 @@ class _Curve(NamedTuple):
     def through(self, measured: float) -> dict[int, float]:
         scale = measured / max(self.predicted, 1e-30)
         return {choice: error * scale for choice, error in self.errors.items()}
+
+
+def _silencing(space: SearchSpace, block: str) -> dict[str, Tensor]:
+    layers = (space.graph.layers[name] for name in space.blocks[block])
+    return {layer.name: -layer.folded()[0].flatten(0, 1) for layer in layers if layer.shortcut}
 
 
 def _rank_curve(layer: Layer, ranks: list[int], moments: Moments) -> _Curve:
@@ -82,21 +98,23 @@ def _drop_curve(
     readers = {}
     for name in space.touched_by(family):
         layer = space.graph.layers[name]
-        inputs = space.coupling.tensors[layer.weight_name][1].tolist()
+        inputs = space.coupling.tensors[layer.weight_name][1]
         if channels[0] in inputs:
-            columns = torch.tensor([inputs.index(channel) for channel in channels.tolist()])
+            columns = torch.as_tensor(np.nonzero(channels[:, None] == inputs)[1])
             weight = layer.folded()[0].view(layer.outputs, -1, layer.inputs)
             readers[name] = weight, columns, _reader(weight, columns, moments[name])
-    order, errors = elimination_order([reader for *_, reader in readers.values()], drops[-1])
+    unit = len(columns) // len(channels)
+    order, errors = elimination_order([each for *_, each in readers.values()], drops[-1], unit)
 
-    gone = order[: drops[len(drops) // 3]]
+    tried = drops[len(drops) // 3]
+    gone = rows_of(order[:tried], unit)
     change = {}
     for name, (weight, columns, reader) in readers.items():
         lost = torch.zeros_like(weight)
         lost[..., columns] = weight[..., columns[gone]] @ unexplained(reader.covariance, gone)
         change[name] = -lost.flatten(1)
     by_count = {count: float(errors[count - 1]) for count in drops}
-    return channels[order.numpy()], _Curve(by_count, change, float(errors[len(gone) - 1]))
+    return channels[order.tolist()], _Curve(by_count, change, float(errors[tried - 1]))
 
 
 def _reader(weight: Tensor, columns: Tensor, moments: Moments) -> Moments:

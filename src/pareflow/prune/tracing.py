@@ -10,14 +10,15 @@ from pareflow.models.checkpoint import named_tensors
 from pareflow.models.classifier import Classifier
 
 BATCH = 16
+aten = torch.ops.aten
 
 
 class Trace:
-    """For a batch of `BATCH`. It holds the module's own tensors, and follows changes to them."""
+    """For one batch size. It holds the module's own tensors, and follows changes to them."""
 
-    def __init__(self, model: Classifier) -> None:
+    def __init__(self, model: Classifier, batch: int = BATCH) -> None:
         try:
-            program = torch.export.export(model.module, (model.example(BATCH),))
+            program = torch.export.export(model.module, (model.example(batch),))
         except Exception as error:  # tracing runs the user's code
             raise PareflowError(
                 f"PyTorch could not trace {model.card.source}: {first_line(error)}."
@@ -38,6 +39,19 @@ class Trace:
                 self.stored[node] = program.constants[spec.target]
         for node in self.graph.find_nodes(op="get_attr"):
             self.stored[node] = program.graph_module.get_submodule(node.target)
+        for node in list(self.graph.nodes):
+            _loosen(node)
+
+
+def _loosen(node: Node) -> None:
+    """So that the graph runs in any layout and precision, and a layer meets its shortcut."""
+    if node.target is aten.view.default:
+        node.target = aten.reshape.default
+    elif operator_name(node) == "_assert_tensor_metadata":
+        node.graph.erase_node(node)
+    elif operator_name(node) == "dropout" and not arguments(node)["train"]:
+        node.replace_all_uses_with(node.all_input_nodes[0])
+        node.graph.erase_node(node)
 
 
 def operator_name(node: Node) -> str:
@@ -53,6 +67,15 @@ def arguments(node: Node) -> dict[str, Any]:
     names = ["input" if argument.name == "self" else argument.name for argument in declared]
     defaults = {name: a.default_value for name, a in zip(names, declared, strict=True)}
     return defaults | dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+
+
+def module_names(node: Node) -> list[str]:
+    """Of the modules in whose `forward` it runs, the outermost first."""
+    return [name for name, _ in node.meta.get("nn_module_stack", {"": ("", None)}).values()]
+
+
+def only_user(node: Node) -> Node | None:
+    return next(iter(node.users)) if len(node.users) == 1 else None
 
 
 def shape_of(node: Node) -> tuple[int, ...]:

@@ -24,6 +24,7 @@ def write_report(results: Results, folder: Path, workspace: Path = Path()) -> No
         write_training_files(results.training, folder)
     evaluation, outputs = results.evaluation, range(results.card.outputs)
     classes = evaluation.class_names or list(map(str, outputs))
-    pack(results.decision.row.model, evaluation.preprocessing, classes, folder / RECOMMENDED)
+    shipped = results.decision.row
+    pack(shipped.model, results.preprocessing_of(shipped), classes, folder / RECOMMENDED)
     write_summary(results, folder / "summary.txt")
     write_page(results, folder / "index.html", workspace)

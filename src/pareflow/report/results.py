@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pareflow.arrays import Array
 from pareflow.images.crops import Crops
+from pareflow.images.preprocessing import Preprocessing
 from pareflow.measure.timings import Timings
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.artifact import Artifact
@@ -38,13 +39,17 @@ class Results:
     original: Array  # its predictions
     rows: list[Row]
     limits: ReportConfig = field(default_factory=ReportConfig)
-    records: Mapping[str, PruningRecord] = field(default_factory=dict)  # by variant
+    cards: Mapping[str, Card] = field(default_factory=dict)  # by variant
+    records: Mapping[str, PruningRecord] = field(default_factory=dict)
     quantizations: Mapping[str, Quantization] = field(default_factory=dict)
     training: TrainingResults | None = None
     plans: Mapping[str, Mapping[str, Split]] = field(default_factory=dict)  # then by variant
     absences: Sequence[Artifact] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)  # why, for steps that give no row
     parameters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by section
+
+    def preprocessing_of(self, row: Row) -> Preprocessing:
+        return self.cards.get(row.timing.name, self.card).preprocessing
 
     @property
     def unreadable(self) -> list[str]:

@@ -98,6 +98,7 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         **_scores(row.quality),
         **with_interval("agreement", row.quality.agreement),
         "photographs": len(results.evaluation),
+        "input_size": "{}x{}".format(*results.preprocessing_of(row).crop),
         "macs": row.cost.macs,
         "int8_macs": round(100 * int8.int8_share, 2) if int8 else None,
         "params": row.cost.params,

@@ -54,7 +54,7 @@ def benchmark_training(
         torch.backends.cudnn.benchmark = True
         torch.set_float32_matmul_precision("high")  # TF32, which cuDNN has by default
     contenders = [
-        _Contender(name, model, convolution, config, chosen, clock)
+        _Contender(name, model, convolution, _for(model, models[baseline], config), chosen, clock)
         for convolution in config.convolutions
         for name, model in models.items()
     ]
@@ -78,6 +78,14 @@ def _settled(config: TrainingConfig, card: Card, device: str) -> TrainingConfig:
         classes=config.classes or card.outputs,
         cuda_graphs=config.cuda_graphs and device == "cuda",
     )
+
+
+def _for(variant: Classifier, baseline: Classifier, config: TrainingConfig) -> TrainingConfig:
+    """A variant with a smaller input trains on images that are as much smaller."""
+    assert isinstance(config.image_size, list)
+    crops = variant.card.preprocessing.crop, baseline.card.preprocessing.crop
+    sides = zip(config.image_size, *crops, strict=True)
+    return config.updated(image_size=[max(side * own // whole, 1) for side, own, whole in sides])
 
 
 def _take_turns(measurements: Iterable[Iterator[Case | None]]) -> list[Case]:

@@ -1,8 +1,10 @@
 """Where fine-tuning has got to, kept on disk so that an interrupted run loses nothing."""
 
+import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from safetensors import safe_open
@@ -19,33 +21,51 @@ class Progress(Stored, format="finetuning"):
     epochs: list[Epoch] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)  # these two cover the epoch under way
     seconds: float = 0.0
+    suggested_rate: float = 2e-4  # measured before training
 
 
 class TrainingState:
-    """Takes up what an earlier run left in `folder`."""
+    """Takes up what an earlier run left in `folder`. Its clock runs from `started`."""
 
-    def __init__(self, module: nn.Module, optimiser: torch.optim.Optimizer, folder: Path) -> None:
-        self._module, self._optimiser = module, optimiser
+    def __init__(
+        self, module: nn.Module, optimiser: torch.optim.Optimizer, folder: Path, started: float
+    ) -> None:
+        self._module, self._optimiser, self._clocked = module, optimiser, started
         self._file = folder / "finetuning.safetensors"
         self.progress = Progress()
         self.best_weights: dict[str, Tensor] = {}
         if self._file.exists():
             self._restore()
 
-    def end_epoch(self, epoch: Epoch) -> None:
-        self.progress.epochs.append(epoch)
-        self.progress.losses, self.progress.seconds = [], 0.0
-        if best_of(self.progress.epochs) is epoch:
+    @property
+    def seconds(self) -> float:
+        """Of all the runs together."""
+        self._clock()
+        return self.progress.seconds + sum(epoch.seconds for epoch in self.progress.epochs)
+
+    def end_epoch(self, rate: float, validation_loss: float, agreement: float) -> Epoch:
+        self._clock()
+        done = self.progress
+        losses = fmean(done.losses) if done.losses else None, validation_loss
+        done.epochs.append(epoch := Epoch(len(done.epochs), done.seconds, rate, *losses, agreement))
+        done.losses, done.seconds = [], 0.0
+        if best_of(done.epochs) is epoch:
             self.best_weights = _copied(self._module.state_dict())
         self.save()
+        return epoch
 
     def save(self) -> None:
+        self._clock()
         groups = {"now": self._module.state_dict(), "best": self.best_weights}
         groups |= self._optimiser.state_dict()["state"]  # by the number of each parameter
         tensors = {f"{group}/{name}": t for group in groups for name, t in groups[group].items()}
         draft = self._file.with_suffix(".draft")
         save_file(_copied(tensors), draft, {"pareflow": self.progress.dumps()})
         draft.replace(self._file)
+
+    def _clock(self) -> None:
+        before, self._clocked = self._clocked, time.perf_counter()
+        self.progress.seconds += self._clocked - before
 
     def _restore(self) -> None:
         with safe_open(self._file, "pt") as file:

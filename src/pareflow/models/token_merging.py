@@ -1,0 +1,92 @@
+"""A vision transformer that merges its most alike tokens as it goes (ToMe, Bolya et al. 2023).
+
+As many go for every photograph, so all shapes are static.
+"""
+
+import inspect
+from collections import OrderedDict
+
+import torch
+from torch import Tensor, nn
+
+from pareflow.models.resizing import class_name
+
+_TIMM_VIT = "timm.models.vision_transformer.VisionTransformer"
+_MERGES = 3
+
+
+class TokenMerging(nn.Sequential):
+    """Takes the place of `transformer.blocks`, and keeps the share `kept` at each merge."""
+
+    def __init__(self, transformer: nn.Module, kept: float) -> None:
+        blocks = transformer.get_submodule("blocks")
+        super().__init__(OrderedDict(blocks.named_children()))
+        self.kept = kept
+        self._prefix: int = vars(transformer)["num_prefix_tokens"]
+        self._pools_patches = vars(transformer)["global_pool"] != "token"
+        self._merges_before = {len(self) * n // (_MERGES + 1) for n in range(1, _MERGES + 1)} - {0}
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        sizes = ones = torch.ones_like(tokens[..., :1])
+        merges, options = [], {}
+        for depth, block in enumerate(self):
+            if depth in self._merges_before:
+                merges.append(merge := _Merge(tokens, self._prefix, self.kept))
+                tokens = merge(tokens * sizes) / (sizes := merge(sizes))
+                # A token draws as much attention as those that it stands for would have.
+                options = {"attn_mask": sizes.log().mT[:, None]}
+            tokens = block(tokens, **options)
+        if self._pools_patches:  # then each token must count as often as it was merged
+            origins = ones * torch.eye(ones.shape[1], dtype=ones.dtype, device=ones.device)
+            for merge in merges:
+                origins = merge(origins)
+            return origins.mT @ tokens
+        return tokens
+
+
+class _Merge:
+    """Every other token finds its likest among the rest, and the closest pairs are summed."""
+
+    def __init__(self, tokens: Tensor, prefix: int, kept: float) -> None:
+        self._prefix, patches = prefix, tokens.shape[1] - prefix
+        self._count = min(round(patches * (1 - kept)), patches // 2)
+        directions = nn.functional.layer_norm(tokens.detach(), tokens.shape[-1:])
+        _, givers, takers = self._split(directions)
+        likeness, partners = (givers @ takers.mT).max(-1)
+        self._order = likeness.topk(givers.shape[1]).indices
+        partners = partners.gather(1, self._order[:, : self._count])
+        places = torch.arange(takers.shape[1], device=tokens.device)
+        # A product with this is a scatter that every runtime has, and runs fast.
+        self._moves = (places[:, None] == partners[:, None]).to(tokens.dtype)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        prefix, givers, takers = self._split(values)
+        givers = givers.gather(1, self._order[..., None].expand(-1, -1, values.shape[-1]))
+        takers = takers + self._moves @ givers[:, : self._count]
+        return torch.cat([prefix, givers[:, self._count :], takers], 1)
+
+    def _split(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        start = self._prefix
+        return values[:, :start], values[:, start::2], values[:, start + 1 :: 2]
+
+
+def transformers_in(module: nn.Module) -> list[nn.Module]:
+    """Those whose tokens can be merged: timm's, if each block takes an attention mask."""
+    return [
+        each
+        for each in module.modules()
+        if any(class_name(kind) == _TIMM_VIT for kind in type(each).__mro__)
+        and len(blocks := list(each.get_submodule("blocks").children())) > 1
+        and all("attn_mask" in inspect.signature(block.forward).parameters for block in blocks)
+    ]
+
+
+def kept_tokens(module: nn.Module) -> float:
+    return next((each.kept for each in module.modules() if isinstance(each, TokenMerging)), 1)
+
+
+def merge_tokens(module: nn.Module, kept: float) -> None:
+    """In place of any merging that it has. With 1, none are merged."""
+    for transformer in transformers_in(module):
+        plain = nn.Sequential(OrderedDict(transformer.get_submodule("blocks").named_children()))
+        transformer.blocks = (TokenMerging(transformer, kept) if kept < 1 else plain).eval()

@@ -1,0 +1,1 @@
+"""Training a shrunken model to answer as the original does."""

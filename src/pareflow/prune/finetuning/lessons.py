@@ -1,0 +1,73 @@
+"""The batches that a student trains on: new views of the photographs, and the teacher's answers."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pareflow.images.augmentation import patched, warped
+from pareflow.images.crops import Crops
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.transforms import Pixels, normalise, scaled_down
+from pareflow.models.torch_device import half_precision
+from pareflow.prune.finetuning.network import FoldedNetwork
+
+_PATCHED = 0.4  # the share of batches
+
+
+class Lesson(NamedTuple):
+    images: Tensor  # at the student's size
+    answers: Tensor
+    labels: Tensor | None
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """Each depends only on the seed and its step, so a run that resumes sees the same ones."""
+
+    teacher: FoldedNetwork
+    student: Preprocessing
+    photographs: Crops
+    batch: int
+    seed: int
+    workers: Executor
+
+    def at(self, step: int) -> Lesson:
+        fit, random = self.photographs.holdout.fit, np.random.default_rng([self.seed, step])
+        places = (divmod(step * self.batch + row, len(fit)) for row in range(self.batch))
+        numbers = [fit[_shuffled(len(fit), self.seed, round_)[place]] for round_, place in places]
+        crops = map(self.photographs.pixels, numbers)
+        views = list(self.workers.map(warped, crops, random.spawn(self.batch)))
+        if mixed := random.random() < _PATCHED:
+            views = [patched(view, views[row - 1], random) for row, view in enumerate(views)]
+        with half_precision(self.teacher.device):
+            return self._lesson(views, None if mixed else numbers)
+
+    def held_out(self) -> list[Lesson]:
+        """The photographs set aside, as they are, with the teacher's answers in float32."""
+        check = self.photographs.holdout.check
+        batches = (check[start : start + self.batch] for start in range(0, len(check), self.batch))
+        return [self._lesson(list(map(self.photographs.pixels, each)), each) for each in batches]
+
+    @torch.no_grad()
+    def _lesson(self, views: list[Pixels], numbers: list[int] | None) -> Lesson:
+        """`numbers` are the photographs whose labels hold for these views."""
+        own, known, labels = self.photographs.preprocessing, self.photographs.labels, None
+        inputs = {size: self._inputs(views, size) for size in {own, self.student}}
+        if known and numbers:
+            labels = torch.tensor([known[number] for number in numbers], device=self.teacher.device)
+        return Lesson(inputs[self.student], self.teacher(inputs[own]), labels)
+
+    def _inputs(self, views: list[Pixels], size: Preprocessing) -> Tensor:
+        images = self.workers.map(lambda view: normalise(scaled_down(view, size), size), views)
+        return torch.from_numpy(np.stack(list(images))).to(self.teacher.device)
+
+
+@lru_cache(2)
+def _shuffled(count: int, seed: int, round_: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, round_, count]).permutation(count)
