@@ -26,4 +26,9 @@ def reusing_memory() -> Iterator[None]:
     finally:
         for parameter, value in _USUAL.items():
             _LIBC.mallopt(parameter, value)
-        _LIBC.malloc_trim(0)
+        release_memory()
+
+
+def release_memory() -> None:
+    """Gives back the holes that freed tensors leave in the heap."""
+    _LIBC.malloc_trim(0)

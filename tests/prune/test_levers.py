@@ -163,6 +163,11 @@ def test_merging_tokens_that_are_the_same_changes_nothing(pool):
     torch.testing.assert_close(merged.module(images), original.module(images), atol=1e-4, rtol=0)
 
 
+def test_merging_stops_at_the_last_token():
+    merged = at_scale(classifier(networks.transformer()), Scale((4, 4), kept_tokens=0.5))
+    assert merged.module(merged.example()).isfinite().all()
+
+
 def test_a_transformer_under_every_lever_reloads_and_exports(calibration, tmp_path):
     original = networks.load("transformer")
     light, _ = shrink(original, PruneConfig(macs=0.12, size=12, merge_tokens=False), calibration)

@@ -30,8 +30,10 @@ class TokenMerging(nn.Sequential):
         sizes = ones = torch.ones_like(tokens[..., :1])
         merges, options = [], {}
         for depth, block in enumerate(self):
-            if depth in self._merges_before:
-                merges.append(merge := _Merge(tokens, self._prefix, self.kept))
+            patches = tokens.shape[1] - self._prefix
+            count = min(round(patches * (1 - self.kept)), patches // 2)
+            if count and depth in self._merges_before:
+                merges.append(merge := _Merge(tokens, self._prefix, count))
                 tokens = merge(tokens * sizes) / (sizes := merge(sizes))
                 # A token draws as much attention as those that it stands for would have.
                 options = {"attn_mask": sizes.log().mT[:, None]}
@@ -47,9 +49,8 @@ class TokenMerging(nn.Sequential):
 class _Merge:
     """Every other token finds its likest among the rest, and the closest pairs are summed."""
 
-    def __init__(self, tokens: Tensor, prefix: int, kept: float) -> None:
-        self._prefix, patches = prefix, tokens.shape[1] - prefix
-        self._count = min(round(patches * (1 - kept)), patches // 2)
+    def __init__(self, tokens: Tensor, prefix: int, count: int) -> None:
+        self._prefix, self._count = prefix, count
         directions = nn.functional.layer_norm(tokens.detach(), tokens.shape[-1:])
         _, givers, takers = self._split(directions)
         likeness, partners = (givers @ takers.mT).max(-1)
@@ -76,8 +77,8 @@ def transformers_in(module: nn.Module) -> list[nn.Module]:
         each
         for each in module.modules()
         if any(class_name(kind) == _TIMM_VIT for kind in type(each).__mro__)
-        and len(blocks := list(each.get_submodule("blocks").children())) > 1
-        and all("attn_mask" in inspect.signature(block.forward).parameters for block in blocks)
+        and type(blocks := each.get_submodule("blocks")) in (nn.Sequential, TokenMerging)
+        and all("attn_mask" in inspect.signature(b.forward).parameters for b in blocks.children())
     ]
 
 

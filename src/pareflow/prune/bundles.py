@@ -20,7 +20,7 @@ def is_attention(layer: nn.Module) -> bool:
     """Whether its heads lie in `qkv` and `proj` alone, in an order that is known."""
     return (
         class_name(type(layer)) == _TIMM_ATTENTION
-        and layer.gate is None
+        and getattr(layer, "gate", None) is None
         and isinstance(layer.norm, nn.Identity)
     )
 

@@ -25,8 +25,8 @@ class FinetuneConfig(Section):
         description="The peak step, relative to the size of a filter's weights. `null` sets it "
         "by how sensitive the network is",
     )
-    patience: Count = Field(
-        5, description="Stop after this many epochs without a better validation loss"
+    patience: Count | None = Field(
+        None, description="Stop after this many epochs without a better validation loss"
     )
     device: Device = Field("auto", description="As `measure.device`")
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pareflow.allocator import release_memory
 from pareflow.images.dataset import Dataset
 from pareflow.progress import progress
 from pareflow.prune.layer import Layer
@@ -25,6 +26,8 @@ _MOMENT_VIEWS = 6 * BATCH
 _MOST_DIVERGENCE_BATCHES = 12
 # Directions that so few photographs did not show still count, as this share of the average one.
 _FLOORS = (1e-3, 0.5)
+
+_Seen = tuple[Layer, Tensor, Tensor, Tensor]
 
 
 class Moments(NamedTuple):
@@ -83,20 +86,22 @@ def measure_divergences(
     return [float(total.square().mean() / 2) for total in totals]
 
 
-def _observe(
-    graph: LayerGraph, views: Dataset, stream: int
-) -> Iterator[tuple[Layer, Tensor, Tensor, Tensor]]:
+def _observe(graph: LayerGraph, views: Dataset, stream: int) -> Iterator[_Seen]:
     """For each batch, every layer with its input, its output and that output's gradient."""
     random = torch.Generator().manual_seed(3 * views.seed + stream)
-    layers = list(graph.layers.values())
     for start in progress(range(0, len(views), BATCH), "measuring sensitivity, in batches"):
-        with torch.enable_grad():
-            run = ForwardPass(graph, batch_at(views, start).requires_grad_())
-            sources, outputs = [], []
-            for layer in layers:
-                sources.append(run.before(layer.node)[layer.source].detach())
-                outputs.append(run.after(layer.end)[layer.end])
-            noise = torch.randn((scores := run.finish()).shape, generator=random, device="cpu")
-            probe = TASKS[graph.model.card.task].fisher_probe(scores, noise.to(scores.device))
-            gradients = torch.autograd.grad(probe, outputs, materialize_grads=True)
-        yield from zip(layers, sources, map(Tensor.detach, outputs), gradients, strict=True)
+        yield from _observe_batch(graph, batch_at(views, start), random)
+    release_memory()
+
+
+@torch.enable_grad()
+def _observe_batch(graph: LayerGraph, images: Tensor, random: torch.Generator) -> Iterator[_Seen]:
+    run, layers = ForwardPass(graph, images.requires_grad_()), graph.layers.values()
+    sources, outputs = [], []
+    for layer in layers:
+        sources.append(run.before(layer.node)[layer.source].detach())
+        outputs.append(run.after(layer.end)[layer.end])
+    noise = torch.randn((scores := run.finish()).shape, generator=random, device="cpu")
+    probe = TASKS[graph.model.card.task].fisher_probe(scores, noise.to(scores.device))
+    gradients = torch.autograd.grad(probe, outputs, materialize_grads=True)
+    return zip(layers, sources, map(Tensor.detach, outputs), gradients, strict=True)

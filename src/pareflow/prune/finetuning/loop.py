@@ -78,7 +78,7 @@ def _train(
     peak, rate = config.learning_rate or done.suggested_rate, 0.0
     with deferring(signal.SIGINT, signal.SIGTERM) as interrupted:
         for epoch in range(len(done.epochs), schedule.epochs + 1):
-            if epoch > best_of(done.epochs).epoch + config.patience:
+            if config.patience and epoch > best_of(done.epochs).epoch + config.patience:
                 break
             while (share := schedule.share(done.step, state.seconds)) < epoch / schedule.epochs:
                 done.losses.append(trainer.train(done.step, rate := learning_rate(peak, share)))
@@ -93,6 +93,8 @@ def _train(
                 *(epoch, schedule.epochs, result.seconds, done.step),
                 *(result.validation_loss, result.validation_agreement),
             )
+            if share >= 1:  # the minutes were too few for every epoch to have a step
+                break
 
 
 class _Validation(NamedTuple):
