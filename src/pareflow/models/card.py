@@ -55,7 +55,7 @@ class Description(Stored, format="checkpoint", file=DESCRIPTION):
     card: Card
     cost: Cost
     tensors_sha256: str = ""  # so that this file stands for both
-    factored: dict[str, Literal["rank", "spatial"]] = field(default_factory=dict)
+    factored: dict[str, Literal["rank", "spatial", "cp"]] = field(default_factory=dict)
     layers: dict[str, dict[str, int | tuple[int, ...]]] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)  # residual blocks
     kept_tokens: float = 1  # at each merge, in a transformer

@@ -1,26 +1,41 @@
-"""A layer replaced by two thinner ones, with nothing in between."""
+"""A layer replaced by two or three cheaper ones, with nothing in between."""
 
 from typing import Literal
 
 from torch import Tensor, nn
 
 # `rank`: the same kernel with fewer filters, then 1×1. `spatial`: k×1, then 1×k.
-Form = Literal["rank", "spatial"]
+# `cp`: 1×1, the same kernel depthwise, then 1×1.
+Form = Literal["rank", "spatial", "cp"]
 _Plain = nn.Conv2d | nn.Linear
+_AXES: dict[Form, tuple[set[int], set[int]]] = {  # of the kernel, in the first and second factors
+    "rank": ({0, 1}, set()),
+    "spatial": ({0}, {1}),
+    "cp": (set(), set()),
+}
 
 
 class Factored(nn.Module):
     """Its weights are left uninitialised, for the caller to fill."""
 
+    first: _Plain
+    second: _Plain  # which has the bias
+
     def __init__(self, layer: nn.Module, form: Form, rank: int) -> None:
         assert isinstance(layer, _Plain)
         super().__init__()
-        self.form, device = form, layer.weight.device
-        self.first, self.second = (f.to_empty(device=device) for f in _factors(layer, form, rank))
+        self.form = form
+        for name, factor in _factors(layer, form, rank).items():
+            self.add_module(name, factor.to_empty(device=layer.weight.device))
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.second(self.first(x))
-        return y
+        for factor in self.children():
+            x = factor(x)
+        return x
+
+    def weights(self) -> list[nn.Parameter]:
+        """In running order."""
+        return [factor.get_parameter("weight") for factor in self.children()]
 
 
 def width(layer: nn.Module) -> int:
@@ -30,16 +45,18 @@ def width(layer: nn.Module) -> int:
     return int(vars(layer).get("out_channels") or vars(layer)["out_features"])
 
 
-def _factors(layer: _Plain, form: Form, rank: int) -> tuple[_Plain, _Plain]:
+def _factors(layer: _Plain, form: Form, rank: int) -> dict[str, _Plain]:
     bias = layer.bias is not None
     if isinstance(layer, nn.Linear):
-        return (
-            nn.Linear(layer.in_features, rank, bias=False, device="meta"),
-            nn.Linear(rank, layer.out_features, bias=bias, device="meta"),
-        )
+        return {
+            "first": nn.Linear(layer.in_features, rank, bias=False, device="meta"),
+            "second": nn.Linear(rank, layer.out_features, bias=bias, device="meta"),
+        }
 
-    def convolution(inputs: int, outputs: int, axes: set[int], bias: bool) -> nn.Conv2d:
-        """With the layer's geometry along `axes`, and pointwise along the other."""
+    def convolution(
+        inputs: int, outputs: int, axes: set[int], groups: int = 1, bias: bool = False
+    ) -> nn.Conv2d:
+        """With the layer's geometry along `axes`, and pointwise along any other."""
         kernel, stride, padding, dilation = (
             (int(pair[0]) if 0 in axes else plain, int(pair[1]) if 1 in axes else plain)
             for pair, plain in zip(
@@ -49,12 +66,12 @@ def _factors(layer: _Plain, form: Form, rank: int) -> tuple[_Plain, _Plain]:
             )
         )
         return nn.Conv2d(
-            inputs, outputs, kernel, stride, padding, dilation, bias=bias, device="meta"
+            inputs, outputs, kernel, stride, padding, dilation, groups, bias, device="meta"
         )
 
-    first = {0} if form == "spatial" else {0, 1}
-    return (
-        # With no bias here, the second factor's zero padding means what the layer's did.
-        convolution(layer.in_channels, rank, first, bias=False),
-        convolution(rank, layer.out_channels, {0, 1} - first, bias),
-    )
+    first, second = _AXES[form]
+    # With no bias before it, a factor's zero padding means what the layer's did.
+    factors: dict[str, _Plain] = {"first": convolution(layer.in_channels, rank, first)}
+    if form == "cp":
+        factors["depthwise"] = convolution(rank, rank, {0, 1}, groups=rank)
+    return factors | {"second": convolution(rank, layer.out_channels, second, bias=bias)}

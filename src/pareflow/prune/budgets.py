@@ -4,13 +4,14 @@ import math
 from functools import cache
 
 from pareflow.errors import PareflowError
+from pareflow.models.factored import Form
 from pareflow.prune.allocation import typical_time
 from pareflow.prune.planning import Budget, Plan, Planner
 from pareflow.prune.scales import Scale, at_scale
 from pareflow.prune.space import Subnet
 
-# Two thin layers take longer per MAC than one whole one. The budget pays for that, not the user.
-_FACTORED_SURCHARGE = 1.03
+# Factors take longer per MAC than one whole layer. The budget pays for that, not the user.
+_SURCHARGES: dict[Form, float] = {"rank": 1.03, "spatial": 1.03, "cp": 1.12}
 
 
 def for_macs(
@@ -24,7 +25,8 @@ def for_macs(
         space = planner.space_at(scale)
 
         def work(name: str, subnet: Subnet) -> float:
-            return space.macs(name, subnet) * (_FACTORED_SURCHARGE if name in subnet.ranks else 1)
+            surcharge = _SURCHARGES[space.graph.layers[name].form] if name in subnet.ranks else 1
+            return space.macs(name, subnet) * surcharge
 
         untouched = at_scale(model, scale).cost().macs - space.total(work, Subnet())
         return Budget(work, share * whole - untouched, typical_time(space))

@@ -13,6 +13,7 @@ from pareflow.models.factored import Form
 from pareflow.prune.tracing import BATCH, Trace, arguments, module_names, shape_of
 
 _MAX_SAMPLED_POSITIONS = 100  # neighbouring patches say much the same
+_LEAST_WIDTH_FOR_CP = 128  # in a narrower layer, the depthwise factor takes too much of the time
 
 
 class Norm(NamedTuple):
@@ -40,7 +41,7 @@ class Shortcut(NamedTuple):
 
 class Grid(NamedTuple):
     size: tuple[int, ...]  # of a layer's output, for one photograph
-    input_width: int
+    input_size: tuple[int, ...]
 
 
 class Layer:
@@ -67,13 +68,20 @@ class Layer:
         self.grid = self.grid_of(shape_of(self.source), shape_of(node), BATCH)
         owner = module_names(node)[-1]
         self.factorable = owner == self.name and _is_plain(trace.model.module.get_submodule(owner))
-        # At equal cost `spatial` loses less, wherever it applies.
-        self.form: Form = "spatial" if min(self.kernel) > 1 and self.inputs >= 8 else "rank"
+        self.form = self._best_form()
+
+    def _best_form(self) -> Form:
+        """Each loses less than the one before it, for the same time, where it applies."""
+        if min(self.kernel) == 1 or self.inputs < 8:
+            return "rank"
+        # Before a stride, a 1×1 would run at every position.
+        is_wide = min(self.inputs, self.outputs) >= _LEAST_WIDTH_FOR_CP
+        return "cp" if is_wide and max(self._pair("stride")) == 1 else "spatial"
 
     def grid_of(self, source: tuple[int, ...], output: tuple[int, ...], batch: int) -> Grid:
         """From the shapes of its input and its output."""
         rows = math.prod(output) // self.outputs // batch
-        return Grid(output[2:] if self._convolves else (1, rows), source[-1])
+        return Grid(output[2:] if self._convolves else (1, rows), source[-2:])
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """The weights, as groups × outputs × patch, and the offsets, as groups × outputs."""

@@ -63,7 +63,7 @@ class LayerGraph:
         if scaled is self.model:
             return {name: layer.grid for name, layer in self.layers.items()}
         # A layer that is run as a function goes unseen, and so is credited with no saving.
-        grids = dict.fromkeys(self.layers, Grid((0, 0), 0))
+        grids = dict.fromkeys(self.layers, Grid((0, 0), (0, 0)))
 
         def note(name: str, _: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
             grids[name] = self.layers[name].grid_of(inputs[0].shape, output.shape, batch=1)

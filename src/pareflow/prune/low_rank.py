@@ -4,13 +4,13 @@
 the covariance of the layer's patches and `G` says how much each output matters to the prediction.
 """
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pareflow.errors import PareflowError
 from pareflow.models.factored import Form
+from pareflow.prune.covariances import kronecker_factors, root
 from pareflow.prune.products import times_transposed
 
 _CONJUGATE_STEPS = 3
@@ -34,27 +34,27 @@ class LowRank:
         self._importance = importance
         # A as taps × part × taps × part, where a part is what the first factor sees.
         self._covariance = self._by_tap(self._by_tap(covariance).movedim(0, -1)).contiguous()
-        self._part = self._covariance.diagonal(dim1=0, dim2=2).mean(-1)
+        flat = self._covariance.view_as(covariance)
+        self._overlap, self._part = kronecker_factors(flat, self._taps)
 
     def spectrum(self, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Filters for the first factor, best first, and the error that each one removes.
 
         Exact for one tap. For more, it takes `A` as the same at every tap up to a correlation.
         """
-        overlap = self._covariance.diagonal(dim1=1, dim2=3).sum(-1)
         mixed = torch.einsum(
             "op,ts,otc->psc",
-            _root(self._importance),
-            _root(overlap / overlap.diag().mean()),
+            root(self._importance),
+            root(self._overlap),
             self._by_tap(weight),
         ).flatten(0, 1)
         if len(mixed) <= len(self._part):
             errors, directions = torch.linalg.eigh(mixed @ self._part @ mixed.T)
             filters = directions.T @ mixed
         else:  # the same, from the smaller side
-            root = _root(self._part)
-            errors, directions = torch.linalg.eigh((mixed @ root).T @ (mixed @ root))
-            filters = torch.linalg.solve_triangular(root, directions.T, upper=False, left=False)
+            lower = root(self._part)
+            errors, directions = torch.linalg.eigh((mixed @ lower).T @ (mixed @ lower))
+            filters = torch.linalg.solve_triangular(lower, directions.T, upper=False, left=False)
         return filters.flip(0), errors.flip(0).clamp(min=0)
 
     def fit(self, weight: Tensor, rank: int, start: Factors | None = None) -> Factors:
@@ -70,13 +70,13 @@ class LowRank:
         # Only the filters' span matters, so take the basis whose outputs are uncorrelated.
         first = torch.linalg.qr(first.T).Q.T
         first = torch.linalg.solve_triangular(
-            _root(first @ self._part @ first.T), first, upper=False
+            root(first @ self._part @ first.T), first, upper=False
         )
         projected = times_transposed(self._covariance.view(1, -1, first.shape[1]), first[None])
         projected = projected.view(self._taps, first.shape[1], -1)  # taps × part × (taps · rank)
         gram = (first @ projected).flatten(0, 1)
         cross = self._by_tap(weight).flatten(1) @ projected.flatten(0, 1)
-        second = torch.cholesky_solve(cross.T, _root(gram)).T
+        second = torch.cholesky_solve(cross.T, root(gram)).T
         return Factors(first, second.unflatten(1, (self._taps, -1)))
 
     def product(self, factors: Factors) -> Tensor:
@@ -88,7 +88,7 @@ class LowRank:
         """Its normal equations are too large to write down, so: conjugate gradients."""
         second, covariance = factors.second, self._covariance.flatten(0, 1).flatten(1)[None]
         weighted = (self._importance @ second.flatten(1)).view_as(second).flatten(0, 1)
-        left, right = _root(weighted.T @ second.flatten(0, 1)), _root(self._part)
+        left, right = root(weighted.T @ second.flatten(0, 1)), root(self._part)
 
         def pull(change: Tensor) -> Tensor:
             moved = times_transposed(covariance, change.flatten(1)[None])[0].T  # it is symmetric
@@ -116,13 +116,3 @@ class LowRank:
         """Split the last axis, a patch, into taps × part."""
         by_row = torch.unflatten(patches, -1, (self._rows, self._taps, -1))
         return by_row.transpose(-3, -2).flatten(-2)
-
-
-def _root(matrix: Tensor) -> Tensor:
-    """`L` with `L Lᵀ = matrix`, nudged so that dead channels and rounding do not stop it."""
-    identity = torch.eye(len(matrix), dtype=torch.float64) * (matrix.diag().mean() + 1e-25)
-    for nudge in (1e-5, 1e-4, 1e-3, 1e-2):
-        root, failed = torch.linalg.cholesky_ex(matrix.double() + nudge * identity)
-        if not failed:
-            return cast(Tensor, root.float())
-    raise PareflowError("A layer's activations overflow or are NaN. Check the preprocessing.")

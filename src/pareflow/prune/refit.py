@@ -51,11 +51,11 @@ def refit(
                 factoring = factoring._replace(importance=factoring.importance[kept][:, kept])
             if found := Regression(layer, *sampler.rows(before, layer, kept)).refit(factoring):
                 factors[name] = found
-    for name, (first, second) in factors.items():
+    for name, weights in factors.items():
         form = cuts.factorings[name].form
-        factored = Factored(narrow.module.get_submodule(name), form, len(first))
-        factored.first.weight.data = as_kernel(first, factored.first.weight.shape)
-        factored.second.weight.data = as_kernel(second, factored.second.weight.shape)
+        factored = Factored(narrow.module.get_submodule(name), form, len(weights[0]))
+        for parameter, weight in zip(factored.weights(), weights, strict=True):
+            parameter.data = as_kernel(weight, parameter.shape)
         factored.second.bias = cast(nn.Parameter, shrunken.layers[name].bias)
         narrow.module.set_submodule(name, factored.eval())
 

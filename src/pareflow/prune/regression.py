@@ -1,14 +1,15 @@
 """Fitting one layer's weights to the outputs that it should have. Every step is a linear solve."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from pareflow.models.factored import Form
 from pareflow.prune.layer import Layer
-from pareflow.prune.low_rank import Factors, LowRank
+from pareflow.prune.low_rank import LowRank
+from pareflow.prune.polyadic import Polyadic
 from pareflow.prune.products import add_gram, times_transposed, transposed_times
 
 _RIDGES = (30.0, 3.0, 0.3, 0.03, 0.003)
@@ -17,6 +18,8 @@ _ROUNDS = 3
 _OVERSHOOT = 1.6  # a ReLU hides about half of the outputs, so a plain step falls short
 # An error that is the same all over a photograph survives pooling, while others average out.
 _COHERENT_WEIGHT = 3
+
+Weights = tuple[Tensor, ...]  # of each factor, in running order
 
 
 class Observations(NamedTuple):
@@ -40,16 +43,26 @@ class Observations(NamedTuple):
         return torch.where(hidden, predicted.minimum(self.floors), self.targets) - predicted
 
 
+class Decomposition(Protocol):
+    def fit(self, weight: Tensor, rank: int, start: Any) -> Weights: ...
+    def product(self, factors: Any, /) -> Tensor: ...
+
+
 class Factoring(NamedTuple):
     form: Form
     rank: int
     importance: Tensor
 
+    def decomposition(self, kernel: tuple[int, ...], covariance: Tensor) -> Decomposition:
+        if self.form == "cp":
+            return Polyadic(kernel, covariance, self.importance)
+        return LowRank(self.form, kernel, covariance, self.importance)
+
 
 class Fit(NamedTuple):
     weight: Tensor  # groups × outputs × patch
     mean: Tensor  # of the output
-    factors: Factors | None = None
+    factors: Weights | None = None
 
     def predict(self, rows: Observations) -> Tensor:
         return times_transposed(rows.patches, self.weight).add_(self.mean)
@@ -85,7 +98,7 @@ class Regression:
         typical = variances.mean(1, keepdim=True) + 1e-4 * variances.mean() + 1e-12
         self._scale = (variances + typical) / 2
 
-    def refit(self, factoring: Factoring | None) -> Factors | None:
+    def refit(self, factoring: Factoring | None) -> Weights | None:
         """Gives the layer its new weights, which with `factoring` are the factors' product."""
         fit = self._solve(factoring)
         variance = (fit.predict(self._held) - fit.mean).square().mean(1)
@@ -97,13 +110,13 @@ class Regression:
         ridge, root, fit = self._linear_fit()
         if factoring:
             covariance = self._regularised(min(ridge, _MOST_RIDGE_FOR_FACTORS))[0]
-            low_rank = LowRank(factoring.form, self._layer.kernel, covariance, factoring.importance)
+            decomposition = factoring.decomposition(self._layer.kernel, covariance)
 
         def constrained(fit: Fit) -> Fit:
             if not factoring:
                 return fit
-            factors = low_rank.fit(fit.weight[0], factoring.rank, fit.factors)
-            return Fit(low_rank.product(factors)[None], fit.mean, factors)
+            factors = decomposition.fit(fit.weight[0], factoring.rank, fit.factors)
+            return Fit(decomposition.product(factors)[None], fit.mean, factors)
 
         fit = constrained(fit)
         loss = fit.loss(self._held, rectified=True)

@@ -76,8 +76,9 @@ class SearchSpace:
             }
             self._losses[name] = {index: loss for index, loss in losses.items() if any(loss)}
             most = _MOST_KEPT_BY_FACTORS * self.macs(name, Subnet())
-            step = _step(layer.outputs)
-            ranks = [r for r in range(step, layer.outputs * layer.kernel[1], step) if r >= least]
+            step = _step(layer.outputs) * (2 if layer.form == "cp" else 1)
+            full = layer.outputs * math.prod(layer.kernel)
+            ranks = [r for r in range(step, full, step) if r >= least]
             ranks = ranks if config.factor and layer.factorable else []
             self.ranks[name] = [
                 r for r in ranks if self.macs(name, Subnet(ranks={name: r})) <= most
@@ -128,7 +129,7 @@ class SearchSpace:
             outputs -= output_loss * subnet.dropped.get(family, 0)
         if groups > 1:  # it loses whole groups
             inputs, groups = (whole * outputs // layer.outputs for whole in (inputs, groups))
-        (size, input_width), rank = self._grids[name], subnet.ranks.get(name)
+        (size, input_size), rank = self._grids[name], subnet.ranks.get(name)
         if rank is None:
             return [Product(inputs, outputs, groups, layer.kernel, size)]
         if layer.form == "rank":
@@ -136,8 +137,14 @@ class SearchSpace:
                 Product(inputs, rank, 1, layer.kernel, size),
                 Product(rank, outputs, 1, (1, 1), size),
             ]
+        if layer.form == "cp":
+            return [
+                Product(inputs, rank, 1, (1, 1), input_size),
+                Product(rank, rank, rank, layer.kernel, size),
+                Product(rank, outputs, 1, (1, 1), size),
+            ]
         return [
-            Product(inputs, rank, 1, (layer.kernel[0], 1), (size[0], input_width)),
+            Product(inputs, rank, 1, (layer.kernel[0], 1), (size[0], input_size[1])),
             Product(rank, outputs, 1, (1, layer.kernel[1]), size),
         ]
 

@@ -5,6 +5,7 @@ independent, which understates some layers a hundredfold. So one point of each c
 and the curve is scaled to pass through it.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,17 @@ from torch import Tensor
 from pareflow.images.dataset import Dataset
 from pareflow.progress import progress
 from pareflow.prune.coupling import Channels
+from pareflow.prune.covariances import kronecker_factors
 from pareflow.prune.elimination import elimination_order, rows_of, unexplained
 from pareflow.prune.layer import Layer
 from pareflow.prune.low_rank import LowRank
+from pareflow.prune.polyadic import Polyadic
 from pareflow.prune.refit import Cuts
 from pareflow.prune.regression import Factoring
 from pareflow.prune.sensitivity import Moments, measure_divergences, measure_moments
 from pareflow.prune.space import SearchSpace, Subnet
+
+_CP_WORTH = 1.33  # `spatial` needs this many times the MACs to lose as little
 
 
 class Survey:
@@ -81,14 +86,19 @@ def _silencing(space: SearchSpace, block: str) -> dict[str, Tensor]:
 
 
 def _rank_curve(layer: Layer, ranks: list[int], moments: Moments) -> _Curve:
-    low_rank = LowRank(layer.form, layer.kernel, *moments)
     (weight,), _ = layer.folded()
+    low_rank = LowRank("spatial" if layer.form == "cp" else layer.form, layer.kernel, *moments)
     filters, gains = low_rank.spectrum(weight)
-    beyond = gains.flip(0).cumsum(0).flip(0)
-    middle = ranks[len(ranks) // 2]
-    change = low_rank.product(low_rank.complete(filters[:middle], weight)) - weight
+    beyond, middle = gains.flip(0).cumsum(0).flip(0), ranks[len(ranks) // 2]
+    if layer.form == "cp":  # it has no spectrum, and its curve has much the shape of this one
+        worth = _CP_WORTH / math.sqrt(math.prod(layer.kernel))
+        beyond = beyond[(torch.arange(ranks[-1] + 1) * worth).long().clamp(max=len(beyond) - 1)]
+        polyadic = Polyadic(layer.kernel, *moments)
+        approximation = polyadic.product(polyadic.fit(weight, middle))
+    else:
+        approximation = low_rank.product(low_rank.complete(filters[:middle], weight))
     errors = {rank: float(beyond[rank]) for rank in ranks}
-    return _Curve(errors, {layer.name: change}, float(beyond[middle]))
+    return _Curve(errors, {layer.name: approximation - weight}, errors[middle])
 
 
 def _drop_curve(
@@ -119,11 +129,10 @@ def _drop_curve(
 
 def _reader(weight: Tensor, columns: Tensor, moments: Moments) -> Moments:
     """`weight` is outputs × taps × channels. Taps are taken to differ only by a correlation."""
-    covariance = moments.covariance.view(*weight.shape[1:], *weight.shape[1:])
-    overlap = covariance.diagonal(dim1=1, dim2=3).sum(-1)
+    overlap, covariance = kronecker_factors(moments.covariance, weight.shape[1])
     weight = weight[..., columns]
     weighted = (moments.importance @ weight.flatten(1)).view_as(weight)
     return Moments(
-        covariance.diagonal(dim1=0, dim2=2).mean(-1)[columns][:, columns],
-        weight.flatten(0, 1).T @ (overlap / overlap.diag().mean() @ weighted).flatten(0, 1),
+        covariance[columns][:, columns],
+        weight.flatten(0, 1).T @ (overlap @ weighted).flatten(0, 1),
     )
