@@ -11,6 +11,8 @@ def _own_host_lock(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _denormals_back_on():
+def _torch_as_it_was():
+    threads = torch.get_num_threads()
     yield
+    torch.set_num_threads(threads)
     torch.set_flush_denormal(False)

@@ -60,6 +60,12 @@ def head(inputs):
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, CLASSES))
 
 
+def wide():
+    """Its second layer is wide enough for the `cp` form, and its third has a stride."""
+    strided = nn.Conv2d(128, 128, 3, stride=2)
+    return nn.Sequential(block(3, 128), nn.MaxPool2d(4), block(128, 128), strided, head(128))
+
+
 class Wired(nn.Module):
     """Named layers, and a function that connects them."""
 

@@ -8,6 +8,8 @@ from pareflow.models.factored import Factored
 from pareflow.prune.elimination import elimination_order
 from pareflow.prune.layer import as_kernel
 from pareflow.prune.low_rank import LowRank
+from pareflow.prune.polyadic import Polyadic, Terms
+from pareflow.prune.regression import Factoring
 from pareflow.prune.sensitivity import Moments
 
 pair = lambda low, high: st.tuples(st.integers(low, high), st.integers(low, high))  # noqa: E731
@@ -22,19 +24,19 @@ def error(change, patches, importance):
     return float((importance @ change @ patches @ change.T).trace())
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
-@given(st.sampled_from(["rank", "spatial"]), pair(1, 4), pair(1, 3), pair(0, 2), pair(1, 2))
-def test_two_layers_compute_what_their_product_does(form, kernel, stride, padding, dilation):
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.sampled_from(["rank", "spatial", "cp"]), pair(1, 4), pair(1, 3), pair(0, 2), pair(1, 2))
+def test_the_factors_compute_what_their_product_does(form, kernel, stride, padding, dilation):
     torch.manual_seed(0)
     layer = nn.Conv2d(5, 7, kernel, stride, padding, dilation)
     weight = layer.weight.detach().movedim(1, -1).flatten(1)
-    low_rank = LowRank(form, kernel, covariance(weight.shape[1]), covariance(7))
-    factors = low_rank.fit(weight, 3)
-    factored = Factored(layer, form, 3)
-    factored.first.weight.data = as_kernel(factors.first, factored.first.weight.shape)
-    factored.second.weight.data = as_kernel(factors.second, factored.second.weight.shape)
+    factoring = Factoring(form, 3, covariance(7))
+    decomposition = factoring.decomposition(kernel, covariance(weight.shape[1]))
+    factors, factored = decomposition.fit(weight, 3, None), Factored(layer, form, 3)
+    for parameter, factor in zip(factored.weights(), factors, strict=True):
+        parameter.data = as_kernel(factor, parameter.shape)
     factored.second.bias = layer.bias
-    layer.weight.data = as_kernel(low_rank.product(factors), layer.weight.shape)
+    layer.weight.data = as_kernel(decomposition.product(factors), layer.weight.shape)
     images = torch.randn(2, 5, 11, 13)
     torch.testing.assert_close(factored(images), layer(images), atol=1e-4, rtol=1e-4)
 
@@ -61,6 +63,32 @@ def test_each_spatial_fit_improves_on_the_last():
         factors = low_rank.fit(weight, 6, factors)
     assert errors == sorted(errors, reverse=True)
     assert errors[-1] < 0.9 * errors[0]
+
+
+def test_cp_finds_more_terms_than_the_layer_has_channels():
+    torch.manual_seed(0)
+    patches, importance = covariance(9 * 16), covariance(16)
+    polyadic = Polyadic((3, 3), patches, importance)
+    weight = polyadic.product(Terms(torch.randn(20, 16), torch.randn(20, 9), torch.randn(16, 20)))
+    change = polyadic.product(polyadic.fit(weight, 24)) - weight
+    assert error(change, patches, importance) < 1e-3 * error(weight, patches, importance)
+
+
+def test_cp_terms_do_not_cancel_each_other():
+    """This weight is the limit of two terms that grow without bound."""
+    weight = torch.zeros(2, 2, 2)
+    weight[0, 0, 1] = weight[0, 1, 0] = weight[1, 0, 0] = 1
+    polyadic, terms = Polyadic((2, 1), torch.eye(4), torch.eye(2)), None
+    for _ in range(60):
+        terms = polyadic.fit(weight.flatten(1), 2, terms)
+    sizes = terms.first.norm(dim=1) * terms.depthwise.norm(dim=1) * terms.second.norm(dim=0)
+    assert sizes.max() < 3
+    assert (polyadic.product(terms) - weight.flatten(1)).norm() < 0.15
+
+
+def test_cp_of_a_dead_layer_is_zero():
+    polyadic = Polyadic((3, 3), 1e-12 * torch.eye(36), 1e-12 * torch.eye(4))
+    assert not polyadic.product(polyadic.fit(torch.zeros(4, 36), 6)).any()
 
 
 def test_a_copied_channel_goes_first_but_not_with_its_twin():

@@ -16,10 +16,13 @@ from pareflow.errors import PareflowError
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.export import export_onnx
+from pareflow.models.factored import Factored
 from pareflow.prune import refit
 from pareflow.prune.config import PruneConfig
+from pareflow.prune.coupling import coupling_in
 from pareflow.prune.layer_graph import ForwardPass, LayerGraph
 from pareflow.prune.shrinking import shrink
+from pareflow.prune.space import SearchSpace, Subnet
 from pareflow.prune.tracing import BATCH, Trace
 
 SMALL = Preprocessing(18, (16, 16))
@@ -144,9 +147,14 @@ def test_only_the_seed_changes_the_model_and_not_the_memory_at_hand(calibration,
     assert not torch.equal(first, other)
 
 
-def test_a_factored_model_reloads_exports_and_shrinks_again(calibration, unseen, tmp_path):
-    light, record = shrink(networks.load("residual"), PruneConfig(macs=0.5), calibration)
-    assert any(layer.rank for layer in record.layers)
+@pytest.mark.parametrize(("name", "form"), [("residual", "spatial"), ("wide", "cp")])
+def test_a_factored_model_reloads_exports_and_shrinks_again(
+    name, form, calibration, unseen, tmp_path
+):
+    original = networks.load(name)
+    light, record = shrink(original, PruneConfig(macs=0.5), calibration)
+    assert form in {layer.form for layer in record.layers}
+    assert 0.35 < light.cost().macs / original.cost().macs <= 0.5
     save_checkpoint(light, tmp_path)
     reloaded = load_checkpoint(tmp_path, trust=True)
     assert torch.equal(reloaded.module(unseen), light.module(unseen))
@@ -155,6 +163,17 @@ def test_a_factored_model_reloads_exports_and_shrinks_again(calibration, unseen,
     lighter, _ = shrink(reloaded, PruneConfig(macs=0.8), calibration)
     save_checkpoint(lighter, tmp_path)
     assert torch.equal(load_checkpoint(tmp_path, trust=True).module(unseen), lighter.module(unseen))
+
+
+def test_the_work_forecast_for_each_form_is_the_work_done():
+    original = networks.load("wide")
+    graph = LayerGraph(trace := Trace(original))
+    space = SearchSpace(graph, coupling_in(trace), PruneConfig(macs=0.5))
+    forms = {name: layer.form for name, layer in graph.layers.items()}
+    assert forms == {"0.0": "rank", "2.0": "cp", "3": "spatial", "4.2": "rank"}
+    for name, form in forms.items():
+        original.module.set_submodule(name, Factored(original.module.get_submodule(name), form, 5))
+    assert original.cost().macs == space.total(space.macs, Subnet(ranks=dict.fromkeys(forms, 5)))
 
 
 def test_a_refitted_model_behaves_the_same_in_training_mode(calibration, unseen):

@@ -1,5 +1,7 @@
 """The fast forms that fine-tuning runs in compute what the plain ones do."""
 
+from copy import deepcopy
+
 import networks
 import pytest
 import torch
@@ -8,8 +10,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 from pareflow.prune.finetuning.depthwise import Depthwise
+from pareflow.prune.finetuning.lessons import Lesson
 from pareflow.prune.finetuning.network import FoldedNetwork
+from pareflow.prune.finetuning.rate import suggested_rate
 from pareflow.prune.finetuning.soap import Soap
+from pareflow.tasks.classification import Classification
 
 
 def pairs(low, high):
@@ -48,6 +53,21 @@ def test_the_folded_network_has_the_modules_outputs_and_gradients(name):
     ours, theirs = FoldedNetwork(model, 4)(images), model.module(images)
     actual, expected = (torch.autograd.grad(y.square().sum(), parameters) for y in (ours, theirs))
     torch.testing.assert_close((ours, *actual), (theirs, *expected), atol=1e-4, rtol=1e-3)
+
+
+def test_the_suggested_rate_is_in_proportion_to_the_students_error():
+    model = networks.load("residual")
+    student, images = FoldedNetwork(model, 8), model.example(8)
+    with torch.no_grad():
+        answers, before = student(images), deepcopy(model.module.state_dict())
+    loss, noise = Classification().distillation_loss(answers), torch.randn_like(answers)
+    rates = [
+        suggested_rate(student, [Lesson(images, answers + error * noise, None)], loss)
+        for error in (0, 0.01, 0.02)
+    ]
+    assert rates[1] > 0
+    assert rates == pytest.approx([0, rates[1], 2 * rates[1]], rel=0.05)
+    torch.testing.assert_close(model.module.state_dict(), before, rtol=0, atol=0)
 
 
 def test_soap_solves_an_ill_conditioned_problem_that_adam_does_not():

@@ -69,7 +69,9 @@ def _alternate(target: Tensor, first: Tensor, taps: Tensor, sweeps: int) -> tupl
 
     for step in (1, *[_OVERSHOOT] * (sweeps - 1)):
         firsts, seen = _inner(first, first), _inner(first, by_input).view(*taps.shape, -1)
-        second = improved(second, firsts * _inner(taps, taps), (seen * taps[..., None]).sum(1), step)
+        second = improved(
+            second, firsts * _inner(taps, taps), (seen * taps[..., None]).sum(1), step
+        )
         seconds, seen = _inner(second, second), _inner(second, by_output).view(*taps.shape, -1)
         taps = improved(taps, seconds * firsts, (seen * first[:, None]).sum(2), step)
         first = improved(first, seconds * _inner(taps, taps), (seen * taps[..., None]).sum(1), step)

@@ -48,10 +48,9 @@ class Lessons:
         with half_precision(self.teacher.device):
             return self._lesson(views, None if mixed else numbers)
 
-    def held_out(self) -> list[Lesson]:
-        """The photographs set aside, as they are, with the teacher's answers in float32."""
-        check = self.photographs.holdout.check
-        batches = (check[start : start + self.batch] for start in range(0, len(check), self.batch))
+    def plain(self, numbers: list[int]) -> list[Lesson]:
+        """These photographs as they are, with the teacher's answers in float32."""
+        batches = (numbers[at : at + self.batch] for at in range(0, len(numbers), self.batch))
         return [self._lesson(list(map(self.photographs.pixels, each)), each) for each in batches]
 
     @torch.no_grad()

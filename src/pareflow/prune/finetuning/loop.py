@@ -5,7 +5,6 @@ import math
 import signal
 import time
 from concurrent.futures import Executor, ThreadPoolExecutor
-from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,7 +32,7 @@ from pareflow.tasks import TASKS
 logger = logging.getLogger(__name__)
 
 _CPU_BATCH = 16  # a larger one is run in parts, which is as fast and bounds the memory
-_STATISTICS_BATCHES, _RATE_BATCHES = 8, 4
+_STATISTICS_BATCHES, _RATE_PHOTOGRAPHS = 8, 96
 
 
 def finetune(
@@ -58,9 +57,8 @@ def finetune(
         if done.epochs:
             logger.info("resuming fine-tuning at step %d", done.step)
         else:
-            start = trainer.validate()
-            done.suggested_rate = trainer.suggest_rate(start.unlabelled_loss)
-            state.end_epoch(0, start.loss, start.agreement)
+            done.suggested_rate = trainer.suggest_rate()
+            state.end_epoch(0, *trainer.validate())
         if stale_statistics and not done.step:
             trainer.measure_statistics()
         steps = len(photographs.holdout.fit) / trainer.batch
@@ -87,7 +85,7 @@ def _train(
                     state.save()
                     logger.warning("saved at step %d; the same command resumes", done.step)
                     raise KeyboardInterrupt
-            result = state.end_epoch(rate, *trainer.validate()[:2])
+            result = state.end_epoch(rate, *trainer.validate())
             logger.info(
                 "epoch %d of %d took %.1f s, to step %d: validation loss %.4f, agreement %.1f%%",
                 *(epoch, schedule.epochs, result.seconds, done.step),
@@ -100,7 +98,6 @@ def _train(
 class _Validation(NamedTuple):
     loss: float
     agreement: float  # in percent
-    unlabelled_loss: float
 
 
 class _Trainer:
@@ -119,7 +116,8 @@ class _Trainer:
         self._student, self._network = student, FoldedNetwork(student, self._part)
         folded, size = FoldedNetwork(teacher, self._part), student.card.preprocessing
         self._lessons = Lessons(folded, size, photographs, self.batch, seed, workers)
-        self._held_out, self._task = self._lessons.held_out(), TASKS[teacher.card.task]
+        self._held_out = self._lessons.plain(photographs.holdout.check)
+        self._task = TASKS[teacher.card.task]
         self._loss = self._task.distillation_loss(self._held_out[0].answers)
         self.optimiser = Soap(self._network.parameters)
 
@@ -144,18 +142,18 @@ class _Trainer:
         rows = []
         for images, answers, labels in self._held_out:
             given = self._network(images)
-            losses = [self._loss(given, answers, each).cpu().numpy() for each in (labels, None)]
+            losses = self._loss(given, answers, labels).cpu().numpy()
             agrees = self._task.agrees([given.cpu().numpy()], [answers.cpu().numpy()])
-            rows.append([losses[0], 100 * agrees, losses[1]])
+            rows.append([losses, 100 * agrees])
         result = _Validation(*np.hstack(rows).mean(1).tolist())
         _require_finite(result.loss)
         return result
 
-    def suggest_rate(self, loss: float) -> float:
-        batches = [
-            each.images[: self._part] for each in islice(cycle(self._held_out), _RATE_BATCHES)
-        ]
-        return suggested_rate(self._network, batches, self._loss, loss)
+    def suggest_rate(self) -> float:
+        """From the photographs that it trains on: it cannot learn what it loses only on others."""
+        fit = self._lessons.photographs.holdout.fit
+        lessons = self._lessons.plain(fit[:: math.ceil(len(fit) / _RATE_PHOTOGRAPHS)])
+        return suggested_rate(self._network, lessons, self._loss)
 
     def measure_statistics(self) -> None:
         batches = (self._lessons.at(step).images for step in range(_STATISTICS_BATCHES))
