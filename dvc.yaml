@@ -160,7 +160,7 @@ stages:
     do:
       desc: Record what the variant predicts in each runtime and precision.
       cmd: ${python} workflow/scripts/accuracy.py '${key}'
-      params: [data, measure]
+      params: [measure]
       deps:
         - artifacts/probe/accuracy@${key}.json
         - artifacts/probe/host.json

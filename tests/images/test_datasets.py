@@ -12,7 +12,6 @@ from pareflow.errors import PareflowError
 from pareflow.flow.digests import Digests
 from pareflow.images import folders
 from pareflow.images.classes import ClassIndex
-from pareflow.images.config import DataConfig
 from pareflow.images.crops import Crops
 from pareflow.images.loading import photographs_in, read_photograph
 from pareflow.images.preprocessing import Preprocessing
@@ -33,7 +32,7 @@ def draw(tmp_path):
         pools = [
             Pool(
                 str(source),
-                find_source(DataConfig(**{role: str(source)}), role, Digests(tmp_path / "memo")),
+                find_source(str(source), role, Digests(tmp_path / "memo")),
                 limit,
             )
             for source, role, limit in zip(
@@ -264,7 +263,7 @@ def test_a_smaller_input_is_scored_as_it_is_served_and_fitted_on_nearly_that(tmp
     own = Preprocessing(56, (48, 48), "bicubic")
     crops, smaller = photographs.textures(tmp_path, 10, own), own.scaled_to(size)
     served = [preprocess(read_photograph(tmp_path / "files" / n), smaller) for n in crops.names]
-    scored = cropped_again(crops, photographs_in(tmp_path / "files", str), smaller, tmp_path)
+    scored = cropped_again(crops, smaller, tmp_path, str)
     np.testing.assert_array_equal(list(scored), served)
     assert np.abs(np.subtract(list(crops.at(smaller)), served)).mean() < 0.1
     assert crops.at(smaller).holdout == crops.holdout

@@ -8,9 +8,13 @@ import photographs
 import pytest
 
 from pareflow.errors import PareflowError
-from pareflow.images.config import Archive, DataConfig
+from pareflow.images.classes import ClassIndex
+from pareflow.images.config import Archive
+from pareflow.images.crops import Crops
 from pareflow.images.imagenette import IMAGENETTE, fetch_imagenette
-from pareflow.images.sources import find_source
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.images.sets import Pool, write_sets
+from pareflow.images.sources import cropped_again, find_source
 
 
 @pytest.fixture
@@ -39,10 +43,23 @@ MEMBERS = ["nette/train/n01440764/a.JPEG", "nette/val/n03888257/b.JPEG"]
 
 def test_train_calibrates_and_val_evaluates_after_one_download(served):
     archive = publish(served, MEMBERS)
-    data = DataConfig(calibration="imagenette", evaluation="imagenette", imagenette=archive)
-    assert [p.name for p in find_source(data, "calibration", str)] == ["n01440764/a.JPEG"]
+    (first,) = find_source("imagenette", "calibration", str, archive)
     (served[0] / "small.tgz").unlink()
-    assert [p.name for p in find_source(data, "evaluation", str)] == ["n03888257/b.JPEG"]
+    (second,) = find_source("imagenette", "evaluation", str, archive)
+    assert (first.name, second.name) == ("n01440764/a.JPEG", "n03888257/b.JPEG")
+
+
+def test_a_set_is_cropped_again_from_the_archive_that_it_came_from(served, tmp_path):
+    archive, folder = publish(served, MEMBERS), tmp_path / "sets"
+    pools = [
+        Pool("imagenette", find_source("imagenette", role, str, archive), 1, "identical", archive)
+        for role in ("calibration", "evaluation")
+    ]
+    write_sets(
+        folder, *pools, Preprocessing(18, (16, 16)), ClassIndex(["n01440764", "n03888257"], 2)
+    )
+    crops = cropped_again(Crops.load(folder / "evaluation"), Preprocessing(9, (8, 8)), folder, str)
+    assert crops.pixels(0).shape == (8, 8, 3)
 
 
 def test_a_wrong_checksum_leaves_nothing_behind(served, tmp_path):

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 from pareflow.backends.registry import runnable
 from pareflow.flow.step import Step, run_step
 from pareflow.images.crops import Crops
-from pareflow.images.sources import cropped_again, find_source
+from pareflow.images.sources import cropped_again
 from pareflow.measure.scoring import score_artifacts
 from pareflow.models.card import Description
 from pareflow.tasks import TASKS
@@ -20,8 +20,7 @@ def accuracy(step: Step) -> None:
     photographs = Crops.load(step.photographs("evaluation"))
     with TemporaryDirectory(dir=step.output) as folder:
         if card.preprocessing != photographs.preprocessing:
-            source = find_source(step.params.data, "evaluation", step.digest)
-            photographs = cropped_again(photographs, source, card.preprocessing, Path(folder))
+            photographs = cropped_again(photographs, card.preprocessing, Path(folder), step.digest)
         score_artifacts(models, photographs, TASKS[card.task], params.device).save(step.output)
 
 

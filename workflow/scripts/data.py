@@ -2,7 +2,7 @@
 
 from pareflow.flow.step import Step, run_step
 from pareflow.images.sets import Pool, write_sets
-from pareflow.images.sources import ROLES, find_source
+from pareflow.images.sources import Role, find_source
 from pareflow.models.card import Description
 from pareflow.tasks import TASKS
 
@@ -10,11 +10,15 @@ from pareflow.tasks import TASKS
 def data(step: Step) -> None:
     params, card = step.params.data, Description.load(step.input("model")).card
     listed = params.user_files().get("classes", params.classes)
-    calibration, evaluation = (find_source(params, role, step.digest) for role in ROLES)
+
+    def pool(role: Role, source: str, limit: int) -> Pool:
+        found = find_source(source, role, step.digest, params.imagenette)
+        return Pool(source, found, limit, params.copies, params.imagenette)
+
     write_sets(
         step.output,
-        Pool(params.calibration, calibration, params.calibration_images, params.copies),
-        Pool(params.evaluation, evaluation, params.evaluation_images, params.copies),
+        pool("calibration", params.calibration, params.calibration_images),
+        pool("evaluation", params.evaluation, params.evaluation_images),
         card.preprocessing,
         TASKS[card.task].labeller(card.outputs, card.class_names, listed),
         params.seed,

@@ -9,6 +9,7 @@ import numpy as np
 
 from pareflow.arrays import Array
 from pareflow.formats import Stored
+from pareflow.images.config import Archive
 from pareflow.images.dataset import Dataset
 from pareflow.images.folders import class_folder_of
 from pareflow.images.preprocessing import Preprocessing
@@ -31,6 +32,7 @@ class Crops(Dataset, Stored, format="crops", file="index.json"):
     copies: int = 0  # left out because this set has them already
     seed: int = 0  # of the draw and the hold-out split
     ambiguity: str = ""  # why its folders give no labels, where they could be read in two ways
+    archive: Archive | None = None  # where `imagenette` came from, if not from its usual place
 
     def __len__(self) -> int:
         return len(self.names)

@@ -10,6 +10,7 @@ from typing import Literal
 
 from pareflow.errors import PareflowError, some_of
 from pareflow.images.classes import AmbiguousOrderError, ClassIndex
+from pareflow.images.config import Archive
 from pareflow.images.copies import PerceptualHash, Seen
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.draw import calibration_order, class_spread_order
@@ -28,6 +29,7 @@ class Pool:
     photographs: Sequence[Photograph]
     limit: int
     copies: Literal["similar", "identical"] = "similar"  # what counts as one
+    archive: Archive | None = None
 
     @cached_property
     def folders(self) -> list[str]:
@@ -168,6 +170,7 @@ def _draw(
         unreadable=unreadable,
         withheld=withheld,
         copies=copies,
+        archive=pool.archive,
     )
     _log(crops)
     return crops, seen
