@@ -12,6 +12,7 @@ from pareflow.prune.space import Subnet
 
 # Factors take longer per MAC than one whole layer. The budget pays for that, not the user.
 _SURCHARGES: dict[Form, float] = {"rank": 1.03, "spatial": 1.03, "cp": 1.12}
+_MERGING_SURCHARGE = 1.05  # on the whole network, for matching tokens and weighting attention
 
 
 def for_macs(
@@ -23,12 +24,13 @@ def for_macs(
     @cache
     def budget_at(scale: Scale) -> Budget:
         space = planner.space_at(scale)
+        merging = _MERGING_SURCHARGE if scale.kept_tokens < 1 else 1
 
         def work(name: str, subnet: Subnet) -> float:
-            surcharge = _SURCHARGES[space.graph.layers[name].form] if name in subnet.ranks else 1
-            return space.macs(name, subnet) * surcharge
+            factoring = _SURCHARGES[space.graph.layers[name].form] if name in subnet.ranks else 1
+            return space.macs(name, subnet) * factoring * merging
 
-        untouched = at_scale(model, scale).cost().macs - space.total(work, Subnet())
+        untouched = at_scale(model, scale).cost().macs * merging - space.total(work, Subnet())
         return Budget(work, share * whole - untouched, typical_time(space))
 
     if plan := planner.plan(scales, budget_at, trains):
