@@ -15,7 +15,7 @@ from pareflow.tasks.intervals import percentage
 
 logger = logging.getLogger(__name__)
 
-_WRECKED = 5  # points
+_WRECKED = 7  # points, by an estimate that takes every change for a loss
 
 
 def log_outcome(
@@ -34,7 +34,7 @@ def log_outcome(
     )
     if config.has_budget and (loss := task.estimate_loss(expected, actual).loss) > _WRECKED:
         logger.warning(
-            "This budget wrecks the model: it loses about %.0f points. %s",
+            "This budget wrecks the model: it may lose as much as %.0f points. %s",
             *(loss, " ".join(_better_levers(shrinker, config))),
         )
 
