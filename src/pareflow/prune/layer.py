@@ -71,7 +71,7 @@ class Layer:
         self.form = self._best_form()
 
     def _best_form(self) -> Form:
-        """Each loses less than the one before it, for the same time, where it applies."""
+        """In the same time, `cp` loses less than `spatial`, and that less than `rank`."""
         if min(self.kernel) == 1 or self.inputs < 8:
             return "rank"
         # Before a stride, a 1×1 would run at every position.

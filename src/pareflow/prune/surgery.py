@@ -37,10 +37,10 @@ def without_channels(model: Classifier, coupling: Coupling, removed: Mask) -> Cl
 
 def without_blocks(model: Classifier, blocks: Iterable[str]) -> Classifier:
     """A shallower copy."""
-    shallow = deepcopy(model.module)
+    shallow = model.copy()
     for name in blocks:
-        shallow.set_submodule(name, Dropped().eval())
-    return replace(model, module=shallow)
+        shallow.module.set_submodule(name, Dropped().eval())
+    return shallow
 
 
 def removable(model: Classifier, coupling: Coupling, removed: Mask) -> Mask:
