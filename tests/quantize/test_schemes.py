@@ -12,11 +12,16 @@ import onnx
 import pytest
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
+from networks import classifier
+from networks import transformer as vision_transformer
 from onnx_models import Builder, error, resnet, run
 from quantizing import constants, prepared, quantized
 
 from pareflow.backends import INT8_BACKENDS
+from pareflow.models.export import export_onnx
+from pareflow.models.token_merging import merge_tokens
 from pareflow.quantize.candidates import Candidates
+from pareflow.quantize.judge import Judge
 from pareflow.quantize.optimising import EXTENDED, optimised
 from pareflow.quantize.scheme import find_scheme
 
@@ -262,3 +267,11 @@ def test_on_any_graph_equalizing_changes_nothing_and_every_chosen_layer_fuses(
     if scheme is ONNX_RUNTIME:
         assert kernels(graph)["QLinearConv"] == len(layers)
     assert max(map(error, run(graph, images, candidates.simulated), expected)) < 0.15
+
+
+def test_the_products_that_merge_tokens_stay_in_float(tmp_path, crops):
+    merge_tokens(module := vision_transformer(), 0.7)
+    export_onnx(classifier(module), tmp_path / "m.onnx")
+    assert len(prepared(tmp_path / "m.onnx", crops).attention) == 2 * len(module.blocks)
+    # Merging sorts tokens, which must not be taken for a detector's choice of boxes.
+    assert list(Judge(onnx.load(tmp_path / "m.onnx"), crops, 1)._expected) == ["scores"]

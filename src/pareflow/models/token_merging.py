@@ -53,18 +53,23 @@ class _Merge:
         self._prefix, self._count = prefix, count
         directions = nn.functional.layer_norm(tokens.detach(), tokens.shape[-1:])
         _, givers, takers = self._split(directions)
-        likeness, partners = (givers @ takers.mT).max(-1)
-        self._order = likeness.topk(givers.shape[1]).indices
-        partners = partners.gather(1, self._order[:, : self._count])
-        places = torch.arange(takers.shape[1], device=tokens.device)
-        # A product with this is a scatter that every runtime has, and runs fast.
-        self._moves = (places[:, None] == partners[:, None]).to(tokens.dtype)
+        best = (likeness := givers @ takers.mT).amax(-1, keepdim=True)
+        # Runtimes are slow at argmax and at gathering single values, and fast at whole rows.
+        firsts = givers.shape[1] * torch.arange(tokens.shape[0], device=tokens.device)
+        self._order = best[..., 0].topk(givers.shape[1]).indices + firsts[:, None]
+        partners = (self._sorted(likeness) == self._sorted(best))[:, :count]
+        # A product with this is a scatter that every runtime has. A tie shares the token out.
+        self._moves = partners.mT.to(tokens.dtype)
+        self._ties = self._moves.sum(1)[..., None]
 
     def __call__(self, values: Tensor) -> Tensor:
         prefix, givers, takers = self._split(values)
-        givers = givers.gather(1, self._order[..., None].expand(-1, -1, values.shape[-1]))
-        takers = takers + self._moves @ givers[:, : self._count]
+        givers = self._sorted(givers)
+        takers = takers + self._moves @ (givers[:, : self._count] / self._ties)
         return torch.cat([prefix, givers[:, self._count :], takers], 1)
+
+    def _sorted(self, rows: Tensor) -> Tensor:
+        return nn.functional.embedding(self._order, rows.flatten(0, 1))
 
     def _split(self, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         start = self._prefix

@@ -24,7 +24,9 @@ class Judge:
     def __init__(self, model: ModelProto, images: Dataset, threads: int) -> None:
         self._batch, self._images, self._threads = Feed.of(model).batch, images, threads
         self._task = TASKS[card.task] if (card := card_in(model, "the model")) else None
-        runs = self._runs(model, _comparable(model), images, simulated=False)
+        # A task's outputs compare as they are, whatever the model selects on the way to them.
+        names = [each.name for each in model.graph.output] if card else _comparable(model)
+        runs = self._runs(model, names, images, simulated=False)
         outputs = {name: joined for name in runs if (joined := _joined(runs[name]))}
         # Whole numbers, such as the best class, count only where there is nothing finer.
         outputs = {n: x for n, x in outputs.items() if x.values.dtype.kind == "f"} or outputs

@@ -94,8 +94,15 @@ def find_layers(model: ModelProto) -> list[WeightedNode]:
 
 
 def is_attention(node: ir.Node) -> bool:
-    """Or any other matrix product of two activations."""
-    return node.op_type == "MatMul" and all(value and value.producer() for value in node.inputs)
+    """Or any other matrix product of two activations, unless it picks values or moves them.
+
+    Those that merge tokens do. They are little work, and rounding them would ruin the tokens.
+    """
+    sources = [value and value.producer() for value in node.inputs]
+    if node.op_type != "MatMul" or not all(sources):
+        return False
+    neighbours = {each.op_type for each in (sources[0], *node.outputs[0].consumers()) if each}
+    return not neighbours & {"Cast", "ReduceMax"}
 
 
 def _is_plain(node: NodeProto, weight: TensorProto, bias: TensorProto | None) -> bool:
