@@ -49,6 +49,8 @@ benchmarks: setup
 	$(BIN)/python benchmarks/splitting.py
 	$(BIN)/python benchmarks/loading_memory.py "$(EVALUATION)"
 	$(BIN)/python benchmarks/preprocessing.py "$(EVALUATION)"
+	$(BIN)/python benchmarks/busy_machine.py
+	$(BIN)/python benchmarks/optimize.py "$(CALIBRATION)" "$(EVALUATION)"
 	$(BIN)/python benchmarks/pruning.py "$(CALIBRATION)" "$(EVALUATION)"
 	$(BIN)/python benchmarks/shrinking.py "$(CALIBRATION)" "$(EVALUATION)"
 	$(BIN)/python benchmarks/quantization.py "$(CALIBRATION)" "$(EVALUATION)"

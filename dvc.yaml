@@ -40,10 +40,40 @@ stages:
     deps:
       - artifacts/probe/reference.json
       - artifacts/probe/host.json
-      - artifacts/data/evaluation
+      - artifacts/data
       - artifacts/model
       - artifacts/original
     outs: [artifacts/reference]
+
+  search:
+    desc: Look for the fastest version within the limit, and keep a few finalists.
+    cmd: ${python} workflow/scripts/search.py
+    meta:
+      # These reach DVC through the probe's file, so params.yaml may leave them out.
+      params:
+        - search
+        - report.max_accuracy_loss
+        - latency.batch
+        - latency.threads
+        - latency.brief_seconds
+        - measure
+      switch: search
+    deps:
+      - artifacts/probe/search.json
+      - artifacts/data/calibration
+      - artifacts/model
+      - artifacts/original
+    outs: [artifacts/search]
+
+  search_accuracy:
+    desc: Record what each finalist predicts.
+    cmd: ${python} workflow/scripts/search_accuracy.py
+    meta: {params: [search, measure], switch: search}
+    deps:
+      - artifacts/probe/search_accuracy.json
+      - artifacts/data
+      - artifacts/search
+    outs: [artifacts/search_accuracy]
 
   prune:
     foreach: ${prune.variants}
@@ -164,8 +194,9 @@ stages:
       deps:
         - artifacts/probe/accuracy@${key}.json
         - artifacts/probe/host.json
-        - artifacts/data/evaluation
+        - artifacts/data
         - artifacts/model/model.json
+        - artifacts/original
         - artifacts/prune/${key}/model.json
         - artifacts/export/${key}
         - artifacts/quantize/${key}
@@ -189,6 +220,7 @@ stages:
       - artifacts/quantize
       - artifacts/engine
       - artifacts/paddle
+      - artifacts/search
     outs: [artifacts/latency]
 
   partition_latency:
@@ -222,6 +254,7 @@ stages:
     desc: Choose the model to ship, and write the page, the tables and recommended/.
     cmd: ${python} workflow/scripts/report.py
     params: [model, data, prune, quantize, engine, paddle, partition, measure, latency, training, report]
+    meta: {params: [search]}
     deps:
       - artifacts/probe/report.json
       - artifacts/data
@@ -233,7 +266,9 @@ stages:
       - artifacts/quantize
       - artifacts/engine
       - artifacts/paddle
+      - artifacts/search
       - artifacts/accuracy
+      - artifacts/search_accuracy
       - artifacts/latency
       - artifacts/training
       - artifacts/partition

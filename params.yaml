@@ -15,6 +15,14 @@ data:
   classes: null                  # a text file of class names, one a line, in output order
   seed: 0                        # which photographs are drawn when there are more
 
+search:                          # pareflow finds the fastest model within report.max_accuracy_loss
+  minutes: 0                     # 0 turns it off; give it 15, and real photographs
+  half_precision: true           # the levers that it may use: bf16 and fp16,
+  int8: true
+  resize: true                   # a smaller input,
+  prune: true
+  distil: true                   # and training what it has shrunk
+
 prune:
   min_channels: 2
   variants:                      # any names
@@ -87,6 +95,7 @@ training:                        # what one SGD step costs, with convolution as 
   threads: null
   device: auto
 
-report:                          # it recommends the fastest model shown to be within these
+report:                          # it recommends the fastest model within these
   max_accuracy_loss: 1           # points of top-1
   min_agreement: 95              # percent; used only without labels
+  ship: proven                   # by its bound; or estimated, by its best estimate; or a model's name

@@ -59,7 +59,7 @@ def compare(engines: list[Engine], evaluation: Path) -> bool:
     with ExitStack() as stack:
         runners = {engine: stack.enter_context(engine.open()) for engine in engines}
         calls = [runners[engine].prepare([next(crops.batches(batch))]) for engine, batch in cases]
-        timed = time_interleaved(calls, SECONDS, on_gpu=range(len(calls)))
+        timed = [s.seconds for s in time_interleaved(calls, SECONDS, on_gpu=range(len(calls)))]
         samples = dict(zip(cases, timed, strict=True))
         for (engine, batch), ours in samples.items():
             model, runner = engine.model, runners[engine]

@@ -30,7 +30,8 @@ Call = Callable[[], object]
 
 def compare(what: str, calls: dict[str, Call]) -> dict[str, float]:
     """How many times as fast as the first each is."""
-    timed = time_interleaved(list(calls.values()), SECONDS, on_gpu=range(len(calls)))
+    turns = time_interleaved(list(calls.values()), SECONDS, on_gpu=range(len(calls)))
+    timed = [each.seconds for each in turns]
     gains = {name: speedup(timed[0], samples) for name, samples in zip(calls, timed, strict=True)}
     print(what)
     for (name, gain), samples in zip(gains.items(), timed, strict=True):

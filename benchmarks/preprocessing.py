@@ -1,9 +1,12 @@
-"""Our preprocessing scores as the model's reference does, on full-size photographs too."""
+"""Our preprocessing scores as the model's reference does, on full-size JPEGs too, and its time."""
 
 import argparse
 import sys
+import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import cv2
 import numpy as np
@@ -12,9 +15,11 @@ from PIL import Image
 from timm.data.config import resolve_model_data_config
 from timm.data.transforms_factory import create_transform
 
+from pareflow import Stopwatch
+from pareflow.arrays import Array
 from pareflow.images.classes import ClassIndex
-from pareflow.images.loading import photographs_in
-from pareflow.images.transforms import Pixels, preprocess, resized_shape
+from pareflow.images.loading import decode_for, photographs_in, read_photograph
+from pareflow.images.transforms import Pixels, preprocess, preprocess_decoded, resized_shape
 from pareflow.models.loading import load_model
 
 TARGET = 99.5  # agreement with the reference, in percent
@@ -38,26 +43,38 @@ def main() -> None:
     reference = create_transform(**resolve_model_data_config(model.module))
     grain = np.random.default_rng(0).integers(0, 41, (509, 509, 3), np.uint8)
 
-    labels, answers = [], defaultdict(list)
-    for photograph in photographs_in(arguments.photographs, digest=str):
-        labels.append(classes.index(photograph.class_folder or ""))
-        stored, _ = photograph.read()
-        for size, pixels in (("as stored", stored), ("enlarged", enlarged(stored, grain))):
-            shape = resized_shape((pixels.shape[0], pixels.shape[1]), preprocessing.resize)
-            inputs = [
-                reference(Image.fromarray(pixels[..., ::-1])).numpy(),
-                preprocess(pixels, preprocessing),
-                preprocess(np.asarray(cv2.resize(pixels, shape[::-1])), preprocessing),
-            ]
-            with torch.inference_mode():
+    def by_opencv(file: Path) -> Array:
+        pixels = read_photograph(file)
+        shape = resized_shape((pixels.shape[0], pixels.shape[1]), preprocessing.resize)
+        return preprocess(np.asarray(cv2.resize(pixels, shape[::-1])), preprocessing)
+
+    routes: dict[str, Callable[[Path], Array]] = {
+        "timm": lambda file: reference(Image.open(file).convert("RGB")).numpy(),
+        "pareflow": lambda file: preprocess(read_photograph(file), preprocessing),
+        "Predictor": lambda file: preprocess_decoded(
+            decode_for(file, preprocessing), preprocessing
+        ),
+        "cv2.resize": by_opencv,
+    }
+    labels, answers, seconds = [], defaultdict(list), defaultdict(list)
+    with NamedTemporaryFile(suffix=".jpg") as large, torch.inference_mode():
+        for photograph in photographs_in(arguments.photographs, digest=str):
+            labels.append(classes.index(photograph.class_folder or ""))
+            cv2.imwrite(large.name, enlarged(photograph.read()[0], grain))
+            for size, file in (("as stored", photograph.file), ("enlarged", Path(large.name))):
+                watch, inputs = Stopwatch(clock=time.thread_time).start(), []
+                for route in routes.values():
+                    inputs.append(route(file))
+                    watch.lap()
+                seconds[size].append([lap.seconds for lap in watch.laps])
                 answers[size].append(model.module(torch.tensor(np.stack(inputs))).argmax(1))
 
     worst = 100.0
     for size, rows in answers.items():
-        predicted = np.stack(rows).T
-        for name, answer in zip(("timm", "pareflow", "cv2.resize"), predicted, strict=True):
+        predicted, times = np.stack(rows).T, 1000 * np.median(seconds[size], axis=0)
+        for name, answer, ms in zip(routes, predicted, times, strict=True):
             top1, agreement = (100 * np.mean(answer == truth) for truth in (labels, predicted[0]))
-            print(f"{size:10} {name:11} top-1 {top1:5.1f}  agreement with timm {agreement:5.1f}")
+            print(f"{size:10} {name:11} top-1 {top1:5.1f}  agreement {agreement:5.1f}  {ms:.1f} ms")
         worst = min(worst, 100 * float(np.mean(predicted[1] == predicted[0])))
     sys.exit(worst < TARGET)
 

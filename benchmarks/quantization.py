@@ -2,26 +2,22 @@
 
 import argparse
 import logging
-import os
 import resource
 import sys
 import tempfile
-from collections.abc import Iterator
 from contextlib import ExitStack
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from commands import run_pareflow
+from peers import PEER_PHOTOGRAPHS, nncfs_graphs, onnx_runtimes_graphs
 
-from pareflow.backends.openvino.library import openvino_core
 from pareflow.backends.openvino.runner import float_precisions
 from pareflow.backends.registry import open_artifact
 from pareflow.graph.sessions import open_session
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
-from pareflow.images.dataset import Dataset
 from pareflow.images.sets import draw_from_folder
 from pareflow.measure.latency import Workload, measure_latency
 from pareflow.measure.statistics import speedup
@@ -51,7 +47,7 @@ TARGETS = {
     "timm:resnet50.a1_in1k": Targets(seconds=300),
 }
 MEMORY_GROWTH = 1.2
-OURS, PEER_PHOTOGRAPHS = "pareflow", 200
+OURS = "pareflow"
 
 
 def our_graphs(
@@ -80,40 +76,6 @@ def our_graphs(
             met &= 60 * minutes <= targets.seconds and record.int8_share >= targets.macs
             met &= gigabytes <= MEMORY_GROWTH * fewer
     return graphs, met
-
-
-def onnx_runtimes_graphs(model: Path, photographs: Dataset, folder: Path) -> Iterator[Artifact]:
-    """Its defaults, and the setting that its documentation suggests for x86."""
-    from onnxruntime import quantization  # after pareflow, which turns its telemetry off
-
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-        def __init__(self) -> None:
-            self.batches = photographs.batches(1)
-
-        def get_next(self) -> dict[str, Any] | None:
-            return next(({"images": batch} for batch in self.batches), None)
-
-    unsigned = {"activation_type": quantization.QuantType.QUInt8, "per_channel": True}
-    for name, options in {"ORT defaults": {}, "ORT u8s8 per channel": unsigned}.items():
-        quantization.quantize_static(model, file := folder / f"{name}.onnx", Reader(), **options)
-        yield Artifact(name, "onnxruntime", "int8", file)
-
-
-def nncfs_graphs(model: Path, photographs: Dataset, folder: Path) -> Iterator[Artifact]:
-    """Its defaults, or its mode for transformers. Nothing where it is not installed."""
-    if not find_spec("nncf"):
-        return
-    os.environ["NNCF_CI"] = "1"  # this, and the two missing modules, keep it off the network
-    sys.modules.update(dict.fromkeys(["openvino_telemetry", "openvino.tools.ovc"]))  # type: ignore[arg-type]
-    import nncf
-    import openvino
-
-    source = openvino_core().read_model(model)
-    attends = any(node.get_type_name() == "Softmax" for node in source.get_ops())
-    data = nncf.Dataset(list(photographs.batches(1)))
-    graph = nncf.quantize(source, data, model_type=nncf.ModelType.TRANSFORMER if attends else None)
-    openvino.save_model(graph, folder / "nncf.xml", compress_to_fp16=False)
-    yield Artifact("NNCF", "openvino", "int8", folder / "nncf.xml", ("nncf.bin",))
 
 
 def answers_of(model: Artifact, crops: Crops) -> Any:

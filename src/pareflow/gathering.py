@@ -4,8 +4,9 @@ import numpy as np
 
 from pareflow.flow.step import Step
 from pareflow.images.crops import Crops
+from pareflow.measure.inputs import time_inputs
 from pareflow.measure.predictions import Predictions
-from pareflow.measure.timings import Timing, Timings
+from pareflow.measure.timings import Timings
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.artifact import ORIGINAL
 from pareflow.models.card import Description
@@ -14,8 +15,8 @@ from pareflow.partition.manifest import Manifest
 from pareflow.prune.record import PruningRecord
 from pareflow.quantize.record import Quantization
 from pareflow.report.results import Results, Split
-from pareflow.report.rows import Row
-from pareflow.tasks import TASKS
+from pareflow.report.rows import rows_of
+from pareflow.search.finalists import Finalists
 
 
 def gather_results(step: Step) -> Results:
@@ -28,14 +29,16 @@ def gather_results(step: Step) -> Results:
     original = np.array(next(model.ranking for model in reference if model.exists))
     checkpoints = {ORIGINAL: step.input("model"), **step.inputs("prune")}
     described = {name: Description.load(folder) for name, folder in checkpoints.items()}
-    scored, training = {model.key: model for model in listed}, step.inputs("training").get("")
+    records = {name: PruningRecord.load(folder) for name, folder in step.inputs("prune").items()}
+    quantizations = {n: Quantization.load(f) for n, f in step.inputs("quantize").items()}
+    if finalists := next(map(Finalists, step.inputs("search").values()), None):
+        listed += Predictions.load(step.input("search_accuracy")).versions
+        described |= finalists.described
+        records |= finalists.prunings
+        quantizations |= finalists.quantizations
+    cards = {name: description.card for name, description in described.items()}
+    training = step.inputs("training").get("")
     split = [name for name in step.params.partition.variants if name in step.inputs("export")]
-
-    def row_of(timing: Timing) -> Row:
-        model, cost = scored[timing.key], described[timing.name].cost
-        predictions, baseline = np.array(model.ranking), timings.baseline_of(timing)
-        quality = TASKS[card.task].quality(predictions, original, evaluation.labels)
-        return Row(model, timing, baseline, predictions, quality, cost, model.size_bytes)
 
     def split_of(plan: str, name: str) -> Split:
         parts, timed = (
@@ -50,11 +53,13 @@ def gather_results(step: Step) -> Results:
         evaluation=evaluation,
         timings=timings,
         original=original,
-        rows=list(map(row_of, timings.timings)),
+        rows=rows_of(timings, listed, described, original, evaluation.labels),
         limits=step.params.report,
-        cards={name: description.card for name, description in described.items()},
-        records={name: PruningRecord.load(folder) for name, folder in step.inputs("prune").items()},
-        quantizations={n: Quantization.load(f) for n, f in step.inputs("quantize").items()},
+        cards=cards,
+        records=records,
+        quantizations=quantizations,
+        search=finalists.record if finalists else None,
+        input_times=time_inputs(evaluation, (each.preprocessing for each in cards.values())),
         training=TrainingResults.load(training) if training else None,
         plans={plan: {n: split_of(plan, n) for n in split} for plan in step.inputs("partition")},
         absences=[model for model in listed if not model.exists],

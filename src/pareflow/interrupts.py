@@ -1,4 +1,4 @@
-"""Ctrl-C, held back until the work can stop safely."""
+"""Ctrl-C, held back until the work can stop safely, and a deadline that stops work as it does."""
 
 import signal
 import threading
@@ -18,3 +18,24 @@ def deferring(*signals: signal.Signals) -> Iterator[threading.Event]:
         yield interrupted
     if interrupted.is_set():
         raise KeyboardInterrupt
+
+
+class TimeUp(BaseException):
+    """Like `KeyboardInterrupt`, it passes through code that catches every `Exception`."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raises `TimeUp` in the block. Off the main thread, only if there is no time to begin with."""
+
+    def stop(*_: object) -> None:
+        raise TimeUp
+
+    if seconds <= 0:
+        raise TimeUp
+    with ExitStack() as alarm:
+        if threading.current_thread() is threading.main_thread():
+            alarm.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, stop))
+            alarm.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+        yield

@@ -47,6 +47,10 @@ class Section(BaseModel):
         """The files and folders that this section names, by key. Their content is an input."""
         return {}
 
+    def is_off(self) -> bool:
+        """Whether these values leave its step nothing to do."""
+        return False
+
     def is_timed(self) -> bool:
         """Whether these values make a step choose by measured time, which binds it to the host."""
         return False

@@ -13,14 +13,16 @@ import onnx
 import photographs
 import pytest
 from onnx_models import Builder, error, resnet, run
+from reports import serving_folder
 from typer.testing import CliRunner
 
 from pareflow.backends.paddle import environment, worker
 from pareflow.backends.paddle.config import ALGORITHMS, PaddleConfig
+from pareflow.backends.paddle.environment import paddle_python
 from pareflow.backends.paddle.lowering import lowered
 from pareflow.backends.paddle.process import PaddleProcess
 from pareflow.backends.paddle.quantizer import PaddleModel, build_paddle
-from pareflow.backends.paddle.record import PaddleFiles, PaddleRecord
+from pareflow.backends.paddle.record import FLOAT, INT8, PaddleFiles, PaddleRecord
 from pareflow.backends.registry import open_artifact
 from pareflow.cli import app
 from pareflow.errors import PareflowError, UnavailableError
@@ -81,6 +83,14 @@ def test_both_models_run_like_onnx_runtime_and_int8_is_real_and_a_quarter_the_si
     assert sizes[1] < 0.3 * sizes[0]
 
 
+@pytest.mark.parametrize(("precision", "name"), [("fp32", FLOAT), ("int8", INT8)])
+def test_the_serving_script_runs_in_paddles_own_environment(folder, tmp_path, precision, name):
+    companions = PaddleFiles.of(Path(name)).parameters.name, PaddleRecord.FILE
+    model = Artifact("v", "paddle", precision, folder / "out" / name, companions)
+    served = serving_folder(model, SMALL, tmp_path)
+    assert subprocess.check_output([paddle_python(), "-I", served / "predict.py"]).count(b"passes")
+
+
 def test_neither_model_holds_a_path_of_this_machine(folder):
     programs = [file.read_bytes() for file in (folder / "out").glob("*.pdmodel")]
     assert [b'File "/' in program for program in programs] == [False, False]
@@ -92,7 +102,7 @@ def test_the_time_is_taken_inside_the_worker_which_ends_with_the_runner(folder):
     ) as runner:
         call, process = runner.prepare([np.zeros((2, 3, 16, 16), "f")]), runner._process
         (samples,) = time_interleaved([call], 0.01, clock=lambda: pytest.fail("our clock was read"))
-    assert samples.min() > 0
+    assert samples.seconds.min() > 0
     assert process._process.poll() is not None
     assert not process.folder.exists()
 

@@ -57,9 +57,8 @@ def test_our_reading_of_dvc_yaml_is_dvcs_own(workspace, monkeypatch):
             assert stage.cmd == ours[name].command
             assert files == [str(dep) for dep in ours[name].deps]
             assert [out.def_path for out in stage.outs] == [str(ours[name].output)]
-            assert {k: v for p in stage.params for k, v in p.read_params().items()} == ours[
-                name
-            ].params
+            seen = {k: v for p in stage.params for k, v in p.read_params().items()}
+            assert seen | ours[name].probed == ours[name].params
 
 
 @pytest.mark.parametrize(("editing", "undoing"), [("dvc", "snakemake"), ("snakemake", "dvc")])
@@ -113,9 +112,9 @@ def test_a_new_photograph_is_scored_and_nothing_is_pruned_or_timed(workspace):
     assert float(workspace.rows()["dense", "torch"]["top1"]) == pytest.approx(900 / 11, abs=0.01)
 
 
-def test_a_changed_calibration_photograph_leaves_unchanged_models_scores_alone(workspace):
+def test_a_changed_calibration_photograph_leaves_unchanged_models_exports_alone(workspace):
     photographs.write(workspace / "../photographs/calibration/red/0.png", "red", seed=7)
-    assert workspace.build("dvc") == {"data", "prune@dense", "prune@half", "latency", "report"}
+    assert workspace.build("dvc") == {"data", "prune@dense", "prune@half", "latency", *SCORING}
     workspace.assert_nothing_to_do()
 
 

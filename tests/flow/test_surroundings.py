@@ -19,7 +19,9 @@ from pareflow.flow.digests import Digests
 from pareflow.flow.opened import files_opened_by
 from pareflow.measure.host import describe_host
 from pareflow.models.card import DESCRIPTION, TENSORS
+from pareflow.models.recommended import _plain
 from pareflow.quantize.scheme import find_scheme
+from pareflow.report.folder import NAMES
 
 FUNCTION = """
 import json, pathlib, h5py, safetensors.torch, torch
@@ -91,7 +93,10 @@ def test_dvc_sees_the_files_of_every_runtime_that_can_be_recommended():
         paddle / PaddleRecord.FILE,
     ]
     for file in files:
-        for place in (file, Path("reports/recommended", file.name)):
+        places = [file, *(Path("reports", name, _plain(file.name)) for name in NAMES[-3:])]
+        if file.parts[1] != "paddle":
+            places.append(Path("artifacts/search/search-1", *file.parts[3:]))
+        for place in places:
             assert not ignore.is_ignored_file(str(CHECKOUT / place))
             assert ignore.is_ignored_file(str(CHECKOUT / place.with_name("notes.txt")))
 

@@ -13,6 +13,7 @@ import photographs
 import pytest
 import torch
 from onnx_models import Builder, resnet
+from reports import serving_folder
 
 from pareflow import Calibration, InferenceTRT, onnx2trt
 from pareflow.backends.tensorrt.config import BuildConfig
@@ -21,6 +22,8 @@ from pareflow.backends.tensorrt.self_test import small_network
 from pareflow.backends.tensorrt.toolchain import Toolchain
 from pareflow.errors import PareflowError, UnavailableError
 from pareflow.images.preprocessing import Preprocessing
+from pareflow.models.artifact import Artifact
+from pareflow.search.record import SearchRecord
 
 try:
     TENSORRT = Toolchain.that_runs(BuildConfig()).tool
@@ -170,3 +173,39 @@ def test_trtexec_takes_the_cache_as_it_is(tmp_path):
     assert not re.search(
         r"Missing scale and zero-point for tensor (?!\(Unnamed)", said.stdout + said.stderr
     )
+
+
+def test_the_serving_script_runs_an_engine(tmp_path):
+    b = Builder()
+    build(
+        b.save(tmp_path / "m.onnx", b.head(resnet(b))),
+        file := tmp_path / "model.fp16.engine",
+        "fp16",
+    )
+    engine = Artifact("v", "tensorrt", "fp16", file, (f"{file.name}.json",))
+    script = serving_folder(engine, SMALL, tmp_path) / "predict.py"
+    assert b"passes" in subprocess.check_output([sys.executable, script])
+
+
+def test_the_search_builds_engines(tmp_path):
+    photographs.textures(tmp_path, 16, SMALL)
+    b = Builder()
+    command = "optimize", b.save(tmp_path / "m.onnx", b.head(resnet(b))), "--preprocessing", "{}"
+    subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pareflow",
+            *command,
+            "--images",
+            tmp_path / "files",
+            "-o",
+            tmp_path / "o",
+        ],
+        check=True,
+    )
+    attempts = SearchRecord.load(tmp_path / "o/search").attempts
+    assert {a.model.precision for a in attempts if a.model.runtime == "tensorrt"} == {
+        "fp16",
+        "int8",
+    }

@@ -263,7 +263,7 @@ def test_a_smaller_input_is_scored_as_it_is_served_and_fitted_on_nearly_that(tmp
     own = Preprocessing(56, (48, 48), "bicubic")
     crops, smaller = photographs.textures(tmp_path, 10, own), own.scaled_to(size)
     served = [preprocess(read_photograph(tmp_path / "files" / n), smaller) for n in crops.names]
-    scored = cropped_again(crops, smaller, tmp_path, str)
-    np.testing.assert_array_equal(list(scored), served)
+    with cropped_again(crops, smaller, tmp_path) as scored:
+        np.testing.assert_array_equal(list(scored), served)
     assert np.abs(np.subtract(list(crops.at(smaller)), served)).mean() < 0.1
     assert crops.at(smaller).holdout == crops.holdout

@@ -58,8 +58,10 @@ def test_a_set_is_cropped_again_from_the_archive_that_it_came_from(served, tmp_p
     write_sets(
         folder, *pools, Preprocessing(18, (16, 16)), ClassIndex(["n01440764", "n03888257"], 2)
     )
-    crops = cropped_again(Crops.load(folder / "evaluation"), Preprocessing(9, (8, 8)), folder, str)
-    assert crops.pixels(0).shape == (8, 8, 3)
+    with cropped_again(
+        Crops.load(folder / "evaluation"), Preprocessing(9, (8, 8)), folder
+    ) as crops:
+        assert crops.pixels(0).shape == (8, 8, 3)
 
 
 def test_a_wrong_checksum_leaves_nothing_behind(served, tmp_path):

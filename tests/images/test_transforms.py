@@ -35,7 +35,7 @@ def as_pillow(photograph):
     interpolation=st.sampled_from(["bilinear", "bicubic"]),
 )
 def test_resize_and_crop_match_torchvision(height, width, crop, margin, interpolation):
-    photograph = noise(height, width)
+    photograph = 64 + noise(height, width) // 2  # or clipping would tell which axis went first
     ours = resize_and_crop(photograph, Preprocessing(crop + margin, (crop, crop), interpolation))
     resize = transforms.Resize(crop + margin, transforms.InterpolationMode(interpolation))
     reference = np.array(transforms.CenterCrop(crop)(resize(as_pillow(photograph))))

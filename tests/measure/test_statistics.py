@@ -1,10 +1,13 @@
+from bisect import bisect_left
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import binom
 
 from pareflow.measure.statistics import _median_by_rounds, speedup
-from pareflow.tasks.intervals import paired_change, percentage
+from pareflow.tasks.intervals import Estimate, bounded_change, paired_change, percentage
 
 
 def pairs(both, lost, gained, neither):
@@ -58,3 +61,22 @@ def test_the_median_of_drawn_rounds_is_that_of_their_calls(shape):
     median = _median_by_rounds(samples)
     for drawn in random.integers(len(samples), size=(50, len(samples))):
         assert median(drawn) == np.median(samples[drawn])
+
+
+@pytest.mark.parametrize("count", [100, 268, 320, 341, 500, 650])
+def test_a_one_sided_bound_passes_a_model_at_the_limit_at_most_once_in_twenty(count):
+    """Exactly, over every table that can occur."""
+    gained = np.arange(count // 10 + 10)
+    fewest_to_fail = [
+        bisect_left(range(count // 3), True, key=lambda n: bounded_change(g, n, count).low < -1)
+        for g in gained
+    ]
+    for gaining in (0, 0.001, 0.003, 0.01, 0.02, 0.05):
+        losing = (gaining + 0.01) / (1 - gaining)
+        passes = binom.cdf(np.subtract(fewest_to_fail, 1), count - gained, losing)
+        assert binom.pmf(gained, count, gaining) @ passes <= 0.05
+
+
+def test_an_interval_is_rounded_outwards():
+    assert Estimate(-0.04, -1.04, 0.91).rounded(1) == (0, -1.1, 1)
+    assert str(Estimate(-0.04, 0.3, 0.1 + 0.2).rounded(1)[:]) == "(0.0, 0.3, 0.3)"

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+import time
 from itertools import count, groupby
 from pathlib import Path
 
@@ -7,7 +11,7 @@ from clocks import FakeClock
 
 from pareflow.errors import PareflowError
 from pareflow.measure.files import time_onnx_files
-from pareflow.measure.interleave import ROUNDS, time_interleaved
+from pareflow.measure.interleave import ROUNDS, take_turn, time_interleaved
 from pareflow.measure.latency import require_baseline
 from pareflow.measure.statistics import speedup
 from pareflow.measure.timings import Timing
@@ -26,7 +30,7 @@ def test_all_are_warmed_up_and_then_take_turns():
 
         return call
 
-    slow, fast = time_interleaved([model("slow", 0.02), model("fast", 0.005)], 2, clock)
+    (slow, _), (fast, _) = time_interleaved([model("slow", 0.02), model("fast", 0.005)], 2, clock)
     assert (slow.shape, fast.shape) == ((ROUNDS, 5), (ROUNDS, 20))
     np.testing.assert_allclose(slow, 0.02)
     np.testing.assert_allclose(fast, 0.005)
@@ -39,7 +43,7 @@ def test_a_ratio_survives_a_machine_that_slows_down():
     def model(seconds):
         return lambda: clock.advance(seconds * (1 + (clock.now - 100) / 10))
 
-    slow, fast = time_interleaved([model(0.02), model(0.01)], 2, clock)
+    (slow, _), (fast, _) = time_interleaved([model(0.02), model(0.01)], 2, clock)
     assert slow[-1].mean() > 1.4 * slow[0].mean()
     assert speedup(slow, fast).value == pytest.approx(2, rel=0.02)
 
@@ -54,8 +58,8 @@ def test_a_gpu_works_for_200_ms_before_it_is_timed_after_a_cpus_turn():
         awake["until"] = clock.now
 
     calls = [on_gpu, lambda: clock.advance(0.05)]
-    cold, _ = time_interleaved(calls, 4, clock)
-    warm, _ = time_interleaved(calls, 4, clock, on_gpu=[0])
+    (cold, _), _ = time_interleaved(calls, 4, clock)
+    (warm, _), _ = time_interleaved(calls, 4, clock, on_gpu=[0])
     assert cold.max() == pytest.approx(0.001)
     np.testing.assert_allclose(warm, 0.0003)
     assert warm.sum() == pytest.approx(4, rel=0.01)
@@ -73,7 +77,44 @@ def test_percentiles_and_throughput():
 
 def test_shifting_rounds_are_unstable_and_rare_spikes_are_not():
     assert timing([[10, 10, 10.1, 10, 90]] * 20).stable
-    assert not timing([[10] * 5] * 10 + [[12] * 5] * 10).stable
+    assert not timing([[10] * 5] * 10 + [[13] * 5] * 10).stable
+
+
+def test_a_drift_that_leaves_the_median_known_to_a_tenth_is_stable():
+    assert timing(np.linspace(8.5, 11.5, 20)[:, None].tolist()).stable
+
+
+@pytest.mark.parametrize(
+    ("calls", "kept", "preempted"),
+    [
+        ([(2, 0), (6, 4), (2, 0.05), (2, 0)], [2, 2, 2], 0),
+        # One thread waited through two calls, which the others finished without it.
+        ([(2, 0), (3.5, 0), (3.5, 6), (2, 0), (2, 0)], [2, 2, 2], 0),
+        ([(2, 0)] + [(n, 1) for n in range(11, 3, -1)], [2, 4, 5], 2),
+    ],
+)
+def test_a_preempted_call_is_repeated_or_else_counted(calls, kept, preempted):
+    times, waits = (iter(each).__next__ for each in zip(*calls, strict=True))
+    assert take_turn(times, 3, waits) == (kept, preempted)
+
+
+def test_a_process_that_shares_our_core_is_noticed():
+    def work():
+        until = time.thread_time() + 0.012
+        while time.thread_time() < until:
+            pass
+
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    spinning = [sys.executable, "-c", "print(flush=True)\nwhile True: pass"]
+    with subprocess.Popen(spinning, stdout=subprocess.PIPE) as rival:
+        try:
+            rival.stdout.readline()
+            (samples,) = time_interleaved([work], 0.01)
+        finally:
+            rival.kill()
+            os.sched_setaffinity(0, cores)
+    assert samples.preempted > 0.5
 
 
 @pytest.mark.parametrize("int8", [[], [Artifact("dense", "onnxruntime", "int8")]])

@@ -56,7 +56,7 @@ def test_a_slower_graph_is_reported_with_the_operators_to_blame(light, heavy, ba
 def test_an_operator_has_one_name_in_float_and_in_int8(light, backend, name):
     for model in (replace(light[0], runtime=backend), light[1][backend]):
         with open_artifact(model, 1, "cpu") as runner:
-            assert name in runner.profile(IMAGES)
+            assert name in {node.operator for node in runner.profile(IMAGES)}
 
 
 def test_a_graph_that_cannot_run_here_is_only_mentioned(light, tmp_path, caplog):

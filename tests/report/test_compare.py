@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from reports import model, results
 from typer.testing import CliRunner
@@ -36,3 +38,16 @@ def test_another_file_is_refused(tmp_path, content):
     (tmp_path / "results.csv").write_bytes(content)
     with pytest.raises(PareflowError, match=r"is not a results\.csv"):
         compare(str(tmp_path))
+
+
+def test_runs_on_one_host_are_ranked_by_time_though_their_originals_differ(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, side, original, shipped in (("whole", 224, 8.2, 2.05), ("cropped", 160, 2.3, 1.15)):
+        models = [model("dense", original, noise=0), model("light", shipped, noise=0)]
+        shown = results(tmp_path, models)
+        card = shown.card.with_preprocessing({"crop": side})
+        write_results_csv(replace(shown, card=card), tmp_path / name)
+    text = compare("whole", "cropped")
+    assert "cpu 1.15 ms 75.0% cpu 2.05 ms 75.0%" in text
+    assert "×" not in text
+    assert "The originals differ (160x160 in cropped, 224x224 in whole)" in text

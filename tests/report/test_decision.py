@@ -1,25 +1,35 @@
 import json
 import re
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
+import rich
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from reports import model, results
 
-from pareflow.report.comparison import read_results
+from pareflow.errors import PareflowError
+from pareflow.report.comparison import comparison_table, read_results
 from pareflow.report.config import ReportConfig
+from pareflow.report.decision import Decision
 from pareflow.report.page import write_page
 from pareflow.report.summary import write_summary
 from pareflow.report.tables import write_metrics, write_results_csv
+from pareflow.report.terminal import timings_table
 from pareflow.report.verdict import verdict_of
-from pareflow.tasks.intervals import change_of
+from pareflow.tasks.intervals import bounded_change
+from pareflow.tasks.quality import Quality
 
 DENSE = model("dense", 10)
 
 
 def said(shown):
     verdict = verdict_of(shown)
-    return " | ".join([verdict.headline, verdict.grounds, *verdict.doubts])
+    return " | ".join(
+        [verdict.headline, verdict.grounds, *verdict.answers.values(), *verdict.doubts]
+    )
 
 
 def test_the_fastest_within_the_limit_is_shipped(tmp_path):
@@ -27,7 +37,7 @@ def test_the_fastest_within_the_limit_is_shipped(tmp_path):
     text = said(results(tmp_path, models))
     assert text.startswith("Ship dense in int8 on onnxruntime | It is 1.6")
     assert "changes top-1 by +0.0 points (-0." in text
-    assert text.endswith("allowing for 3 models compared.")
+    assert "That is proven to be within the limit." in text
 
 
 def test_a_model_qualifies_by_its_bound_and_the_report_says_how_many_would_settle_it(tmp_path):
@@ -41,21 +51,102 @@ def test_a_model_qualifies_by_its_bound_and_the_report_says_how_many_would_settl
         assert results(tmp_path, [DENSE, scaled], count=count).decision.row.timing.name == winner
 
 
-def test_more_models_compared_means_a_stricter_bound(tmp_path):
-    borderline = model("light", 5, 18, 10)
-    assert -1 < change_of(10, 18, 2000).low < -0.9
-    assert results(tmp_path, [DENSE, borderline]).decision.winner
-    others = [model(f"ruined {n}", 2, 500 + n) for n in range(5)]
-    assert not results(tmp_path, [DENSE, borderline, *others]).decision.winner
+def test_341_photographs_prove_a_model_that_changes_no_answer(tmp_path):
+    assert results(tmp_path, [DENSE, model("same", 5)], count=341).decision.winner
 
 
-def test_a_model_past_the_limit_is_seldom_shipped_however_many_try(tmp_path):
-    random, shipped = np.random.default_rng(0), 0
-    for _ in range(20):
-        counts = random.multinomial(600, [0.03, 0.019, 0.951], 4)  # 1.1 points lost
-        models = [model(f"m{n}", 5, lost, gained) for n, (lost, gained, _) in enumerate(counts)]
-        shipped += bool(results(tmp_path, [DENSE, *models], count=600).decision.winner)
-    assert shipped <= 1
+def test_bold_models_never_cost_a_safe_one(tmp_path):
+    borderline = model("light", 5, 19, 10)
+    assert -1 < bounded_change(10, 19, 2000).low < -0.9
+    bold = [model(f"ruined {n}", ms, 500 + n) for n, ms in enumerate([1, 2, 3, 6, 8])]
+    for others in ([], bold):
+        assert results(tmp_path, [DENSE, borderline, *others]).decision.row.timing.name == "light"
+
+
+def test_testing_stops_at_the_first_failure_and_the_report_says_so(tmp_path):
+    models = [model("safe", 8), model("unlucky", 6, 25, risk=1), model("lucky", 4, 1, 1, risk=2)]
+    shown = results(tmp_path, [DENSE, *models])
+    assert [row.timing.name for row in shown.decision.rows.values()] == ["safe", "safe", "lucky"]
+    assert "its own bound is within the limit. Testing stopped at unlucky" in said(shown)
+
+
+@pytest.mark.parametrize(("count", "swapped"), [(280, 0), (341, 0), (650, 0.02), (2000, 0.04)])
+def test_a_model_past_the_limit_is_proven_at_most_once_in_twenty(tmp_path, count, swapped):
+    """By simulation: a harmless model, then four that each lose a hair over the point."""
+    random, (dense, *rows) = (
+        np.random.default_rng(0),
+        (
+            shown := results(
+                tmp_path, [DENSE, *(model(f"m{n}", 9 - n, risk=n) for n in range(5))], count=count
+            )
+        ).rows,
+    )
+    contenders, before = shown.decision.contenders, np.arange(count) >= count // 4
+
+    @cache
+    def contender(number, gained, lost):
+        after = before ^ (np.arange(count) < gained) ^ (np.arange(count) >= count - lost)
+        quality = Quality(before == after, True, {"top-1": (before, after)})
+        return replace(contenders[4 - number], row=replace(rows[number], quality=quality))
+
+    wrong = 0
+    for draws in random.multinomial(count, [swapped, swapped + 0.0101, 0], (runs := 4000, 4)):
+        tried = [contender(0, 0, 0), *(contender(n + 1, *d[:2]) for n, d in enumerate(draws))]
+        decision = Decision(shown.limits, dense, tried[::-1], True, None)
+        wrong += len(decision.passed) > 1
+    assert wrong / runs <= 0.05
+    assert wrong / runs > 0.02 or count < 300  # and it is not needlessly strict
+
+
+def test_both_answers_are_given_and_ship_picks_either_or_a_name(tmp_path):
+    models = [DENSE, model("dense:int8", 6, 1, 1), model("light", 4, 30, 14), model("tiny", 1, 900)]
+    for ship, name, standing in (
+        ("proven", "dense:int8", "That is proven"),
+        ("estimated", "light", "estimated to be within the limit, and not proven"),
+        ("tiny", "tiny", "past the limit, but `report.ship` names it"),
+        ("dense", "dense:int8", "That is proven"),
+        ("dense:fp32", "dense", "Keep the original | `report.ship` names it"),
+    ):
+        shown = results(tmp_path, models, limits=ReportConfig(ship=ship))
+        labels = [row.timing.label for row in shown.decision.rows.values()]
+        assert labels == [name, "dense:int8", "light"]
+        assert standing in said(shown)
+        assert re.search(r"top-1 by -0\.8 points \(-1\.4 to -0\.2\)", said(shown))
+    with pytest.raises(PareflowError, match=r"no model 'lite' to ship\. Did you mean 'light'"):
+        said(results(tmp_path, models, limits=ReportConfig(ship="lite")))
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(lost=st.integers(0, 30), gained=st.integers(0, 6), limit=st.sampled_from([0.25, 0.5, 1]))
+def test_a_printed_figure_is_on_the_same_side_of_the_limit(tmp_path_factory, lost, gained, limit):
+    limits = ReportConfig(max_accuracy_loss=limit, ship="light")
+    models = [DENSE, model("light", 5, lost, gained)]
+    shown = results(tmp_path_factory.mktemp("r"), models, count=2013, limits=limits)
+    value, low = map(float, re.search(r"by (\S+) points \((\S+) to", said(shown)).groups())
+    answers = shown.decision.answers
+    assert (low >= -limit, value >= -limit) == (bool(answers["proven"]), bool(answers["estimated"]))
+
+
+@pytest.mark.parametrize("busy", ["dense", "light", None])
+def test_the_mark_of_either_timing_reaches_every_output_with_the_speed_up(tmp_path, capsys, busy):
+    models = [model(n, ms, preempted=n == busy) for n, ms in (("dense", 10), ("light", 5))]
+    shown, writers = results(tmp_path, models), (write_results_csv, write_metrics, write_summary)
+    for write in writers:
+        write(shown, tmp_path / write.__name__)
+    write_page(shown, tmp_path / "page", None)
+    rows = read_results((tmp_path / "write_results_csv").read_bytes(), "")
+    rich.print(comparison_table({"run": rows[1:]}, None), timings_table(shown.timings))
+    printed = capsys.readouterr().out
+    marks = [
+        rows[1]["stable"] == "false",
+        "ship" in json.loads((tmp_path / "write_metrics").read_text()).get("unstable", ""),
+        re.search(r"\*\d\.\d\d×", (tmp_path / "write_summary").read_text()),
+        re.search(r"× \(\S+ to \S+, unstable\)", said(shown)),
+        re.search(r'2\.\d\d</small><small class="unstable">', (tmp_path / "page").read_text()),
+        re.search(r"cpu \*\d", printed),
+        re.search(r"\*\d\.\d\d \(", printed),
+    ]
+    assert list(map(bool, marks)) == [bool(busy)] * len(marks)
 
 
 @pytest.mark.parametrize(("least", "winner"), [(95, "light"), (99, "dense")])
@@ -76,7 +167,7 @@ def test_without_labels_agreement_decides(tmp_path, least, winner):
         ([model("slow", 12)], "Keep the original | Nothing measured here beats"),
         ([model("tiny", 1, 900)], "every faster model loses too much"),
         ([model("same", 9.5, noise=0.3)], "The timings overlap: same in fp32"),
-        ([model("a", 5, noise=0.1), model("b", 5.01, noise=0.1)], "may be as fast"),
+        ([model("a", 5, 2, 2, noise=0.03), model("b", 5.05, noise=0.03)], "may be as fast"),
         ([model("light", 5, 30, 6)], "probably past the limit"),
     ],
 )
@@ -147,14 +238,14 @@ def test_with_no_original_on_its_device_a_model_gets_its_time_and_no_speed_up(tm
     write_summary(shown, tmp_path / "summary.txt")
     assert "no original on cuda" in (tmp_path / "index.html").read_text()
     assert read_results((tmp_path / "results.csv").read_bytes(), "")[1]["overall_speedup"] == ""
-    assert (tmp_path / "summary.txt").read_text().count("×") == 1
+    assert re.findall(r"\d\.\d+×", (tmp_path / "summary.txt").read_text()) == ["1.00×"]
 
 
 def test_the_verdict_says_what_the_photographs_leave_out(tmp_path):
     shown = results(
         tmp_path, [DENSE, model("light", 5)], calibration="sample", unreadable=["a.dng"]
     )
-    card = replace(shown.card, outputs=10, assumed_normalisation=True)
+    card = replace(shown.card, outputs=10, assumed_normalisation=True, own_crop=(224, 224))
     text = said(replace(shown, card=card, evaluation=replace(shown.evaluation, copies=597)))
     assert text.startswith("On this evidence, ship light")
     for doubt in (
@@ -163,5 +254,6 @@ def test_the_verdict_says_what_the_photographs_leave_out(tmp_path):
         "597 evaluation file(s) are copies",
         "left out: sample/a.dng",
         "gets ImageNet's mean and std",
+        "runs the original at 1×1, where its source has 224×224",
     ):
         assert doubt in text

@@ -55,8 +55,9 @@ def test_metrics_fit_a_terminal_and_name_the_host(tmp_path, variants):
     names = ["dense", "host", *map(str, range(variants - 1))]
     write_metrics(plain(tmp_path, names), tmp_path / "metrics.json")
     metrics = json.loads((tmp_path / "metrics.json").read_text())
-    assert [metrics.pop(key) for key in ("host", "ship", "speedup", "top1")][::3] == ["desk", 75]
-    assert list(metrics) == ["host:", *names[2:]][:6]
+    first = [metrics.pop(key) for key in ("host", "ship", "ms", "speedup", "top1", "unstable")]
+    assert first[::4] == ["desk", 75]
+    assert list(metrics) == ["host:", *names[2:]][:5]
     assert all(measures.keys() == {"speedup", "top1"} for measures in metrics.values())
 
 

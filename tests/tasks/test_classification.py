@@ -1,5 +1,6 @@
 """The classification task's losses, against PyTorch's own."""
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -31,3 +32,14 @@ def test_the_probes_gradients_have_the_fisher_information_as_their_covariance(lo
     (gradients,) = torch.autograd.grad(TASK.fisher_probe(scores, torch.eye(4)), scores)
     chances = logits[0, 0].softmax(0)
     torch.testing.assert_close(gradients.T @ gradients, chances.diag() - chances.outer(chances))
+
+
+def test_labels_clear_a_student_that_differs_and_is_as_accurate_but_no_mere_noisy_copy():
+    random = np.random.default_rng(0)
+    truth, one, other = random.normal(0, np.array([3, 0.6, 0.6])[:, None, None], (3, 1500, 10))
+    labels = (truth + random.gumbel(size=truth.shape)).argmax(axis=1).tolist()
+    teacher, forecast = truth + one, Classification().forecast_loss
+    assert np.mean(teacher.argmax(1) != (truth + other).argmax(1)) > 0.1
+    for student, cleared in ((truth + other, True), (teacher + 1.4 * other, False)):
+        labelled, unlabelled = (forecast(teacher, student, each) for each in (labels, None))
+        assert labelled < 0.6 * unlabelled if cleared else labelled == pytest.approx(unlabelled)

@@ -5,6 +5,7 @@ from pareflow.images.sets import Pool, write_sets
 from pareflow.images.sources import Role, find_source
 from pareflow.models.card import Description
 from pareflow.tasks import TASKS
+from pareflow.tasks.quality import tell_what_they_can_prove
 
 
 def data(step: Step) -> None:
@@ -15,7 +16,7 @@ def data(step: Step) -> None:
         found = find_source(source, role, step.digest, params.imagenette)
         return Pool(source, found, limit, params.copies, params.imagenette)
 
-    write_sets(
+    _, evaluation = write_sets(
         step.output,
         pool("calibration", params.calibration, params.calibration_images),
         pool("evaluation", params.evaluation, params.evaluation_images),
@@ -23,6 +24,7 @@ def data(step: Step) -> None:
         TASKS[card.task].labeller(card.outputs, card.class_names, listed),
         params.seed,
     )
+    tell_what_they_can_prove(evaluation)
 
 
 run_step(data)

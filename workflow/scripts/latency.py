@@ -12,6 +12,7 @@ def latency(step: Step) -> None:
     variants = step.artifacts("prune", "export", "quantize", "engine", "paddle")
     models = runnable(original + variants, params.runtimes, params.device)
     require_baseline(models, baseline)
+    models += step.artifacts("search") if step.inputs("search") else []
     time_artifacts(models, baseline, step.params.latency, params.device).save(step.output)
 
 

@@ -10,8 +10,8 @@ from pareflow.arrays import Array
 from pareflow.backends.registry import find_backend
 from pareflow.backends.runner import Closing
 from pareflow.errors import PareflowError
-from pareflow.images.loading import read_photograph
-from pareflow.images.transforms import preprocess
+from pareflow.images.loading import decode_for
+from pareflow.images.transforms import preprocess_decoded
 from pareflow.machine import usable_cores
 from pareflow.models.recommended import unpack
 from pareflow.models.trust import trusting
@@ -47,10 +47,12 @@ class Predictor(Closing):
 
     def scores(self, photographs: Iterable[str | os.PathLike[str]]) -> Array:
         """Photographs × classes, from one batch."""
-        images = [
-            preprocess(read_photograph(Path(file)), self.preprocessing) for file in photographs
-        ]
-        return self._runner.run([np.stack(images)])[0]
+        images = (decode_for(Path(file), self.preprocessing) for file in photographs)
+        return self.run(np.stack([preprocess_decoded(each, self.preprocessing) for each in images]))
+
+    def run(self, batch: Array) -> Array:
+        """The same for a batch that is preprocessed already."""
+        return self._runner.run([batch])[0]
 
     def close(self) -> None:
         self._runner.close()

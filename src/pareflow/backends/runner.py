@@ -4,13 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from numpy.typing import NDArray
 
 from pareflow.arrays import Arrays
 
-PROFILED_RUNS = 10
+PROFILED_RUNS = 15
+
+
+class NodeTime(NamedTuple):
+    node: str
+    operator: str
+    ms: float
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class SelfTimed:
     """A call into another process, which returns the seconds that the work took there."""
 
     call: Callable[[], float]
+    process: int
 
     def __call__(self) -> float:
         return self.call()
@@ -54,6 +61,6 @@ class Runner(Closing):
         """The call to time: inputs already on the device, and it returns when the work is done."""
         return partial(self.run, inputs)
 
-    def profile(self, inputs: Arrays) -> dict[str, float]:
-        """The milliseconds of one run, by operator. Empty if the runtime does not tell."""
-        return {}
+    def profile(self, inputs: Arrays) -> list[NodeTime]:
+        """Of one run. Empty if the runtime does not tell."""
+        return []

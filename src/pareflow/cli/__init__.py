@@ -4,13 +4,16 @@ Each verb imports what it needs, so that `--help` and `time` do not wait for tor
 """
 
 import logging
+import signal
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pareflow.cli.engines import doctor, engine, install_gpu
+from pareflow.cli.evaluate import evaluate
 from pareflow.cli.models import export, prune
+from pareflow.cli.optimize import optimize
 from pareflow.cli.paddle import paddle
 from pareflow.cli.quantize import quantize
 from pareflow.cli.results import compare, time
@@ -36,11 +39,12 @@ def init(folder: Annotated[Path, typer.Argument(file_okay=False)]) -> None:
     logger.info("In %s, edit params.yaml and run: snakemake --cores 4 reports/", folder)
 
 
-_STEPS = (prune, export, quantize, split, engine, paddle, time, compare)
-for verb in (init, *_STEPS, doctor, install_gpu):
+_STEPS = (prune, export, quantize, split, engine, paddle, time, evaluate, compare)
+for verb in (optimize, init, *_STEPS, doctor, install_gpu):
     app.command()(verb)
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are cleared away
     with console("pareflow"):
         app()

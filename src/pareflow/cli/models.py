@@ -21,9 +21,13 @@ from pareflow.prune.config import PruneConfig
 from pareflow.prune.record import PruningRecord
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from pareflow.models.artifact import Artifact
     from pareflow.models.classifier import Classifier
 
 _SOURCES = "timm:NAME, torchvision:NAME, package.module:function or a checkpoint"
+ANY_SOURCE = f"{_SOURCES}; or a Keras, fastai or ONNX file."
 _REFITTED_ON = 1024
 WeightsFile = Annotated[Path | None, Option(help="Your own state dict for that architecture.")]
 Trust = Annotated[
@@ -95,7 +99,7 @@ def prune(
 
 
 def export(
-    source: Annotated[str, Argument(help=f"{_SOURCES}; or a Keras, fastai or ONNX file.")],
+    source: Annotated[str, Argument(help=ANY_SOURCE)],
     output: Output,
     weights: WeightsFile = None,
     preprocessing: Overrides = None,
@@ -107,19 +111,45 @@ def export(
 
     with host_lock(exclusive=False), delivering(output, [ONNX], is_our_model) as draft:
         if framework_of(source):
-            from pareflow.models.imported import import_model
-
-            if weights:
-                raise PareflowError(f"{source} has its own weights. Leave out --weights.")
-            changes = parse_overrides(preprocessing)
-            if trust:
-                _look_for_modules_here()
-            model = import_model(Path(source), changes, trust=trust, needs_card=False)
+            model = _import(source, weights, preprocessing, trust, needs_card=False)
         else:
             from pareflow.models.export import exported
 
             model = exported(_load(source, weights, preprocessing, trust))
         write_onnx(model, draft / ONNX)
+
+
+def store_original(
+    source: str, weights: Path | None, preprocessing: str | None, trust: bool, folder: Path
+) -> "Artifact":
+    """As a checkpoint, with its float graph, which it returns."""
+    from pareflow.models.artifact import checkpoint_artifact
+
+    folder.mkdir()
+    if framework_of(source):
+        from pareflow.models.imported import save_imported
+
+        save_imported(_import(source, weights, preprocessing, trust, needs_card=True), folder)
+    else:
+        from pareflow.models.checkpoint import save_checkpoint
+        from pareflow.models.export import export_onnx
+
+        save_checkpoint(model := _load(source, weights, preprocessing, trust), folder)
+        export_onnx(model, folder / ONNX)
+    return checkpoint_artifact(folder).derived("onnxruntime", "fp32", folder / ONNX)
+
+
+def _import(
+    source: str, weights: Path | None, preprocessing: str | None, trust: bool, needs_card: bool
+) -> "ModelProto":
+    from pareflow.models.imported import import_model
+
+    if weights:
+        raise PareflowError(f"{source} has its own weights. Leave out --weights.")
+    changes = parse_overrides(preprocessing)
+    if trust:
+        look_for_modules_here()
+    return import_model(Path(source), changes, trust=trust, needs_card=needs_card)
 
 
 def _load(
@@ -130,7 +160,7 @@ def _load(
 
     is_checkpoint = Path(source).is_dir()
     if trust or (names_code(source) and not is_checkpoint):
-        _look_for_modules_here()
+        look_for_modules_here()
     if not is_checkpoint:
         return load_model(source, weights, parse_overrides(preprocessing))
     if weights or preprocessing:
@@ -138,6 +168,6 @@ def _load(
     return load_checkpoint(Path(source), trust=trust)
 
 
-def _look_for_modules_here() -> None:
+def look_for_modules_here() -> None:
     """As `python -m` does. Not unasked: a downloaded folder may hold a `timm.py`."""
     sys.path.insert(0, "")

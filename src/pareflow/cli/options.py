@@ -29,6 +29,8 @@ Images = Annotated[
     Path | None, Option(exists=True, file_okay=False, help="Photographs; no labels needed.")
 ]
 MaxImages = Annotated[int, Option(min=2, help="The most photographs to draw.")]
+Classes = Annotated[str | None, Option(help="A file of class names, in the order of the outputs.")]
+TaskName = Annotated[str | None, Option(help="What the outputs mean: classification.")]
 Verb = Callable[..., None]
 
 
@@ -93,6 +95,13 @@ def _unconstrained(kind: Any) -> Any:
     if origin is list:
         return list[str if get_origin(inner[0]) is Literal else _unconstrained(inner[0])]  # type: ignore[misc]
     return kind if origin in (None, Literal) else _unconstrained(inner[0])
+
+
+def require_task(name: str | None) -> None:
+    from pareflow.tasks import TASKS
+
+    if name is not None and name not in TASKS:
+        raise PareflowError(f"There is no task '{name}'. Choose from: {', '.join(TASKS)}.")
 
 
 def parse_overrides(preprocessing: str | None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from pareflow.delivery import BYTECODE
 from pareflow.errors import PareflowError, some_of
 from pareflow.flow.digests import Digests
 from pareflow.flow.dvc_internals import Repository
@@ -90,7 +91,7 @@ def set_aside(file: Path) -> None:
 
 
 def _strays_in(folder: Path) -> list[Path]:
-    found = (file for file in _files_in(folder) if file != folder / RECEIPT)
+    found = (f for f in _files_in(folder) if f != folder / RECEIPT and not f.match(BYTECODE))
     files = [f for f in found if f.name != _UNBUILT and not _DVC_DRAFT.fullmatch(f.name)]
     if receipt := Receipt.find(folder):
         return [f for f in files if f.relative_to(folder).as_posix() not in receipt.outputs]

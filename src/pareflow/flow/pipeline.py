@@ -8,6 +8,8 @@ from operator import getitem
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic_core import to_jsonable_python
+
 from pareflow.errors import PareflowError
 from pareflow.flow.dvc_internals import resolve_stages
 from pareflow.flow.settings import PARAMS_FILE, Settings, child, in_workspace, read_settings
@@ -29,6 +31,8 @@ class Stage:
     command: str
     params: dict[str, Any]  # the declared keys, with their values as written
     sections: Sequence[Section]  # the validated values of those keys that are whole sections
+    probed: dict[str, Any]  # the values of those under `meta`, which DVC sees in the probe's file
+    is_off: bool
     deps: tuple[Path, ...]
     output: Path
     cached: bool  # by DVC, which pushes only what it caches
@@ -94,14 +98,24 @@ def _stage(name: str, body: dict[str, Any], settings: Settings) -> Stage:
                 f"{PARAMS_FILE} has no `{key}`, which DVC needs because stage {name} declares it. "
                 "Put it back; a section may be just `{}`."
             ) from None
-    values = (reduce(child, key.split("."), settings.params) for key in params)
-    meta, sections = body.get("meta", {}), [each for each in values if isinstance(each, Section)]
+    meta = body.get("meta", {})
+    values = {
+        k: reduce(child, k.split("."), settings.params) for k in (*params, *meta.get("params", []))
+    }
+    # A step that is off depends on no other parameter, and so redoes nothing after it.
+    switch = values.get(key := meta.get("switch"))
+    if is_off := isinstance(switch, Section) and switch.is_off():
+        values = {key: switch}
+    probed = {key: to_jsonable_python(values[key]) for key in values if key not in params}
+    sections = [each for each in values.values() if isinstance(each, Section)]
     deps, timed = tuple(map(Path, body.get("deps", []))), any(s.is_timed() for s in sections)
     exclusive = meta.get("exclusive", False) or timed
     return Stage(
         name=name,
         command=body["cmd"],
-        params=params,
+        params=params | probed,
+        probed=probed,
+        is_off=is_off,
         sections=sections,
         deps=deps,
         output=Path(output),

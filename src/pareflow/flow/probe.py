@@ -129,6 +129,8 @@ def _finding(
     script = SCRIPTS / f"{stage.step}.py"
     if not script.is_file():
         raise PareflowError(f"Stage {stage.name} needs the script {script}.")
+    if stage.is_off:
+        return _dumps({"code": {script.name: digests(script)}, "params": stage.probed})
     params, opened = pipeline.params, []
     followed = partial(imports_of, script, unused=() if stage.host_bound else [_CHOOSES_BY_TIME])
     imports = followed(modules := _configs_of(stage, params))
@@ -147,6 +149,7 @@ def _finding(
                 name: meaning_of(path) if _CONFIG.fullmatch(name) else digests(path)
                 for name, path in sorted(imports.files.items())
             },
+            "params": stage.probed,
             "backends": backends,
             "models": models_of(stage.step, stage.variant, params),  # a skipped step lists them
             "libraries": dict(sorted(imports.libraries.items())),

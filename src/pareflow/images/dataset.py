@@ -58,6 +58,13 @@ class Dataset(ABC):
         """The first ones, which a draw and a split both keep even over the classes."""
         return self.subset(range(len(self))[:count])
 
+    def thinned(self, fit: int, check: int) -> "Dataset":
+        """At most so many of each side, which stay on their sides."""
+        fitting, checking = self.holdout.fit[:fit], self.holdout.check[:check]
+        subset, numbers = self.subset(fitting + checking), [*range(len(fitting + checking))]
+        vars(subset)["holdout"] = Holdout(numbers[: len(fitting)], numbers[len(fitting) :])
+        return subset
+
     def subset(self, numbers: Sequence[int]) -> "Dataset":
         labels = self.labels and [self.labels[number] for number in numbers]
         return Mapped(self.__getitem__, numbers, self.preprocessing, labels, self.seed)

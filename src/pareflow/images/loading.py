@@ -1,16 +1,20 @@
 """Photographs on disk, and decoding them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
+from PIL.JpegImagePlugin import JpegImageFile
 
 from pareflow.errors import PareflowError
 from pareflow.images.decoding import NOT_READ, opened
 from pareflow.images.folders import class_folder_of, find_photographs
-from pareflow.images.transforms import Pixels
+from pareflow.images.preprocessing import Preprocessing, as_pair
+from pareflow.images.transforms import Decoded, Pixels
 
 MAX_PIXELS = 150 * 10**6
 
@@ -32,7 +36,8 @@ class Photograph:
 
     def read(self) -> tuple[Pixels, str]:
         """With its format and, for a JPEG, the tables that its quality sets."""
-        pixels, encoding = _decode(self.file)
+        (image, _), encoding = _decode(self.file)
+        pixels = _pixels_of(image)
         top, left, side = self.window or (0, 0, max(pixels.shape))
         return pixels[top : top + side, left : left + side], encoding
 
@@ -47,10 +52,19 @@ def read_photograph(file: Path) -> Pixels:
     By Pillow, as in training. OpenCV cannot tell a size before it decodes, and darkens a TIFF by
     its alpha.
     """
-    return _decode(file)[0]
+    return _pixels_of(_decode(file)[0].image)
 
 
-def _decode(file: Path) -> tuple[Pixels, str]:
+def decode_for(file: Path, preprocessing: Preprocessing) -> Decoded:
+    """The same in red-green-blue, for serving: a large JPEG comes at a fraction of its size."""
+    return _decode(file, max(as_pair(preprocessing.resize)))[0]
+
+
+def _pixels_of(image: Image.Image) -> Pixels:
+    return np.asarray(cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR))
+
+
+def _decode(file: Path, least_side: int | None = None) -> tuple[Decoded, str]:
     too_large = f"{file} has over {MAX_PIXELS // 10**6} million pixels, the limit."
     if file.suffix.lower() in NOT_READ:
         raise UnreadableError(f"{file} is in a format that is not read. Convert it to JPEG or PNG.")
@@ -59,13 +73,25 @@ def _decode(file: Path) -> tuple[Pixels, str]:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             encoding = f"{image.format} {getattr(image, 'quantization', '')}"
+            extent = _drafted(image, least_side) if least_side else None
             ImageOps.exif_transpose(image, in_place=True)
-            rgb = np.asarray(_in_8_bits(image).convert("RGB"))
-            return np.ascontiguousarray(rgb[..., ::-1]), encoding
+            image.load()
+            rgb = image if image.mode == "RGB" else _in_8_bits(image).convert("RGB")
+            return Decoded(rgb, extent or rgb.size), encoding
     except Image.DecompressionBombError:
         raise UnreadableError(too_large) from None
     except Exception as error:  # each of its decoders fails in its own way
         raise UnreadableError(f"{file} is not a readable photograph.") from error
+
+
+def _drafted(image: Image.Image, least_side: int) -> tuple[float, float] | None:
+    """Has a JPEG decoded at down to an eighth of its size. Returns its extent, if it is upright."""
+    if not isinstance(image, JpegImageFile):
+        return None
+    # Turning it would move a last row that is only part of a pixel.
+    is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    drafted = (is_upright or math.gcd(8, *image.size) == 8) and image.draft(None, (least_side,) * 2)
+    return drafted[1][2:] if drafted and is_upright else None
 
 
 def _in_8_bits(image: Image.Image) -> Image.Image:

@@ -74,6 +74,16 @@ def draw_from_folder(
     return _calibration_set(folder, pool, order, preprocessing, classes, seed)[0]
 
 
+def draw_evaluation(
+    source: Path, folder: Path, preprocessing: Preprocessing, limit: int, classes: ClassIndex
+) -> Crops:
+    """For a command that has no calibration set."""
+    pool = Pool(str(source.absolute()), photographs_in(source, digest=str), limit)
+    labels = _labels(pool, classes.given_folders(pool.folders))
+    order = class_spread_order(pool.photographs, 0)
+    return _draw(folder, pool, order, labels, preprocessing, Seen(0))[0]
+
+
 def _calibration_set(
     folder: Path,
     pool: Pool,

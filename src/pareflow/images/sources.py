@@ -1,11 +1,13 @@
 """The photographs that the `data` section names."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
-from pareflow.images.config import Archive
+from pareflow.images.config import BUILT_IN_PHOTOGRAPHS, Archive
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.imagenette import IMAGENETTE, fetch_imagenette
 from pareflow.images.loading import Photograph, photographs_in
@@ -15,6 +17,7 @@ from pareflow.images.transforms import resize_and_crop
 from pareflow.sections import locate
 
 Role = Literal["calibration", "evaluation"]
+ROLES: tuple[Role, Role] = "calibration", "evaluation"
 
 
 def find_source(
@@ -29,13 +32,25 @@ def find_source(
     return photographs_in(locate(source), digest)
 
 
-def cropped_again(
-    crops: Crops, preprocessing: Preprocessing, folder: Path, digest: Callable[[Path], str]
-) -> Crops:
-    """An evaluation set, from its files, so that a smaller input is scored as it will be served."""
-    source = find_source(crops.source, "evaluation", digest, crops.archive)
+def source_named(folder: Path) -> str:
+    """So that a folder called `sample` is not taken for the demonstration photographs."""
+    return f"./{folder}" if str(folder) in BUILT_IN_PHOTOGRAPHS else str(folder)
+
+
+def photographs_of(evaluation: Crops) -> list[Photograph]:
+    source = find_source(evaluation.source, "evaluation", str, evaluation.archive)
     by_name = {photograph.name: photograph for photograph in source}
-    with (folder / PIXELS).open("wb") as stream:
-        for name in crops.names:
-            stream.write(resize_and_crop(by_name[name].read()[0], preprocessing).tobytes())
-    return replace(crops, folder=folder, preprocessing=preprocessing)
+    return [by_name[name] for name in evaluation.names]
+
+
+@contextmanager
+def cropped_again(evaluation: Crops, preprocessing: Preprocessing, within: Path) -> Iterator[Crops]:
+    """From its files, so that a smaller input is scored as it will be served."""
+    if preprocessing == evaluation.preprocessing:
+        yield evaluation
+        return
+    with TemporaryDirectory(dir=within) as folder:
+        with Path(folder, PIXELS).open("wb") as stream:
+            for photograph in photographs_of(evaluation):
+                stream.write(resize_and_crop(photograph.read()[0], preprocessing).tobytes())
+        yield replace(evaluation, folder=Path(folder), preprocessing=preprocessing)

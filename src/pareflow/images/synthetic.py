@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from pareflow.arrays import Array
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.images.transforms import normalise
+from pareflow.images.transforms import Pixels, normalise
 
 _DISTINCT = 8  # items of a batch, which then repeats
 
@@ -26,7 +26,7 @@ def made_up(
 
     def item(number: int) -> Array:
         if preprocessing and tuple(sizes) == preprocessing.shape:
-            return _picture(preprocessing, number)
+            return normalise(_picture(preprocessing.crop, number), preprocessing)
         if np.dtype(dtype) == np.uint8:
             return 255 * clouds(sizes, number)
         if np.dtype(dtype).kind != "f":  # often indices or masks, for which 1 is safe
@@ -48,8 +48,12 @@ def clouds(shape: Sequence[int], seed: int) -> NDArray[np.float32]:
     return np.asarray(0.5 + values / (5 * np.sqrt(np.mean(values**2))), np.float32).clip(0, 1)
 
 
-def _picture(preprocessing: Preprocessing, seed: int) -> NDArray[np.float32]:
-    colours, light = (clouds((*preprocessing.crop, n), 2 * seed + n // 3) for n in (3, 1))
+def made_up_picture() -> Pixels:
+    """It goes out with a model, where a photograph of the user's must not."""
+    return _picture((240, 320), 0)
+
+
+def _picture(size: tuple[int, int], seed: int) -> Pixels:
+    colours, light = (clouds((*size, n), 2 * seed + n // 3) for n in (3, 1))
     tint = np.random.default_rng(seed).uniform(-0.25, 0.25, 3)  # so that answers differ
-    picture = (0.3 * colours + 0.7 * light + tint).clip(0, 1)
-    return normalise((255 * picture).astype(np.uint8), preprocessing)
+    return np.asarray(255 * (0.3 * colours + 0.7 * light + tint).clip(0, 1), np.uint8)

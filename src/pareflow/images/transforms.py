@@ -3,6 +3,8 @@
 A photograph is height × width × 3 bytes, in OpenCV's blue-green-red order.
 """
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +15,10 @@ from pareflow.images.preprocessing import Preprocessing
 
 Pixels = NDArray[np.uint8]
 
-_SUPPORT = {"bilinear": 1, "bicubic": 2}
-_BAND = 32
-# With weights in these steps every sum is exact in float32, so all CPUs give the same crops.
-_STEPS = 2**15
+
+class Decoded(NamedTuple):
+    image: Image.Image
+    extent: tuple[float, float]  # of the photograph, which may end within the last column and row
 
 
 def preprocess(photograph: Pixels, preprocessing: Preprocessing) -> NDArray[np.float32]:
@@ -24,28 +26,26 @@ def preprocess(photograph: Pixels, preprocessing: Preprocessing) -> NDArray[np.f
     return normalise(resize_and_crop(photograph, preprocessing), preprocessing)
 
 
+def preprocess_decoded(photograph: Decoded, preprocessing: Preprocessing) -> NDArray[np.float32]:
+    """The same from Pillow's red-green-blue, which spares copying a large photograph."""
+    crop = np.asarray(
+        cv2.cvtColor(_middle(*photograph, preprocessing), cv2.COLOR_RGB2BGR), np.uint8
+    )
+    return normalise(_padded(crop, preprocessing), preprocessing)
+
+
 def resize_and_crop(photograph: Pixels, preprocessing: Preprocessing) -> Pixels:
     """Resize and crop the centre, with the antialiasing filter that models are trained with.
 
     `cv2.resize` has no such filter: its bilinear and bicubic modes alias when they shrink, and
-    its area mode blurs differently. Applying the filter as two matrix products also means that
-    only the pixels inside the crop are computed.
+    its area mode blurs differently.
     """
-    shape = photograph.shape[0], photograph.shape[1]
-    height, width = resized_shape(shape, preprocessing.resize, preprocessing.resize_side)
-    rows, columns = map(min, (height, width), preprocessing.crop)
-    narrowed = _resample_rows(cv2.transpose(photograph), width, columns, preprocessing)
-    crop = _resample_rows(cv2.transpose(narrowed), height, rows, preprocessing)
-    if preprocessing.pad is None:
-        return crop
-    padded = np.full((*preprocessing.crop, 3), np.multiply(preprocessing.pad[::-1], 255).round())
-    top, left = (len(padded) - rows) // 2, (padded.shape[1] - columns) // 2
-    padded[top : top + rows, left : left + columns] = crop
-    return padded.astype(np.uint8)
+    image = Image.fromarray(photograph)
+    return _padded(_middle(image, image.size, preprocessing), preprocessing)
 
 
 def resized_shape(
-    shape: tuple[int, int], resize: int | tuple[int, int], side: str = "shorter"
+    shape: tuple[float, float], resize: int | tuple[int, int], side: str = "shorter"
 ) -> tuple[int, int]:
     """Rounded as torchvision does for the shorter side, and as timm does for the longer."""
     if not isinstance(resize, int):
@@ -53,7 +53,7 @@ def resized_shape(
     if side == "longer":
         height, width = (max(round(length / (max(shape) / resize)), 1) for length in shape)
         return height, width
-    return resize * shape[0] // min(shape), resize * shape[1] // min(shape)
+    return int(resize * shape[0] // min(shape)), int(resize * shape[1] // min(shape))
 
 
 def scaled_down(crop: Pixels, preprocessing: Preprocessing) -> Pixels:
@@ -80,30 +80,22 @@ def normalise(crop: Pixels, preprocessing: Preprocessing) -> NDArray[np.float32]
     return np.ascontiguousarray(np.moveaxis(image, 0, -1) if preprocessing.channels_last else image)
 
 
-def _resample_rows(image: Array, resized: int, kept: int, preprocessing: Preprocessing) -> Pixels:
-    """The middle `kept` rows of the image, had it been resized to `resized` rows."""
-    scale = len(image) / resized
-    stretch = max(scale, 1)  # shrinking widens the filter: that is the antialiasing
-    reach = _SUPPORT[preprocessing.interpolation] * stretch
-    centres = (round((resized - kept) / 2) + np.arange(kept) + 0.5) * scale
-    rows = image.reshape(len(image), -1)
-    bands = []
-    # Band by band, since each output row draws on only a few input rows.
-    for band in np.split(centres, range(_BAND, kept, _BAND)):
-        first, end = max(int(band[0] - reach), 0), min(int(band[-1] + reach) + 1, len(image))
-        distance = np.abs(np.arange(first, end) + 0.5 - band[:, np.newaxis]) / stretch
-        weights = _filter(distance, preprocessing.interpolation)
-        weights = np.round(weights / weights.sum(axis=1, keepdims=True) * _STEPS) / _STEPS
-        weights = weights.astype(np.float32)
-        nothing_added = np.empty(0, np.float32)
-        bands.append(cv2.gemm(weights, rows[first:end].astype(np.float32), 1, nothing_added, 0))
-    resampled = np.concatenate(bands).reshape(kept, *image.shape[1:])
-    return np.asarray(np.clip(resampled + 0.5, 0, 255), np.uint8)
+def _middle(
+    image: Image.Image, extent: tuple[float, float], preprocessing: Preprocessing
+) -> Pixels:
+    """What a crop of the resized image would keep. Only those pixels are computed."""
+    size = resized_shape(extent[::-1], preprocessing.resize, preprocessing.resize_side)[::-1]
+    crop = np.minimum(size, preprocessing.crop[::-1])
+    corner = np.round((size - crop) / 2)
+    box = np.ravel(np.array([corner, corner + crop]) * extent / size)
+    method = Image.Resampling[preprocessing.interpolation.upper()]
+    return np.array(image.resize(crop.tolist(), method, box.tolist()))
 
 
-def _filter(x: Array, interpolation: str) -> Array:
-    if interpolation == "bilinear":
-        return np.where(x < 1, 1 - x, 0)
-    # Keys' cubic with a = -0.5, as in Pillow. OpenCV's own has a = -0.75.
-    near, far = (1.5 * x - 2.5) * x**2 + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
-    return np.where(x < 1, near, np.where(x < 2, far, 0))
+def _padded(crop: Pixels, preprocessing: Preprocessing) -> Pixels:
+    if preprocessing.pad is None:
+        return crop
+    padded = np.full((*preprocessing.crop, 3), np.multiply(preprocessing.pad[::-1], 255).round())
+    (top, left, _), (rows, columns, _) = np.subtract(padded.shape, crop.shape) // 2, crop.shape
+    padded[top : top + rows, left : left + columns] = crop
+    return padded.astype(np.uint8)

@@ -27,3 +27,13 @@ class LatencyConfig(Section):
     seconds: float = Field(
         2, ge=0.01, le=3600, description="Of timed runs, per model, runtime and batch size"
     )
+
+    @property
+    def batch(self) -> int:
+        """The one that decides."""
+        return self.batch_sizes[0]
+
+    @property
+    def brief_seconds(self) -> float:
+        """For the search, which makes many timings."""
+        return min(self.seconds, 0.4)

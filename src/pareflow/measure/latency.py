@@ -38,8 +38,9 @@ def measure_latency(workloads: Sequence[Workload], baseline: str, seconds: float
         logger.info("timing %d cases, for %g s each", len(calls), seconds)
     gpu_calls = {*on_gpu, *range(len(workloads), len(calls))}
     timed = time_interleaved(calls, seconds, on_gpu=gpu_calls)
-    samples = [(each * 1000).round(6).tolist() for each in timed]
+    samples = [(each.seconds * 1000).round(6).tolist() for each in timed]
     with_transfers = dict(zip(on_gpu, samples[len(workloads) :], strict=True))
+    preempted_whole = {i: timed[len(workloads) + n].preempted for n, i in enumerate(on_gpu)}
     timings = [
         Timing(
             name=name,
@@ -50,6 +51,7 @@ def measure_latency(workloads: Sequence[Workload], baseline: str, seconds: float
             batch=batch_size(inputs),
             samples_ms=samples[index],
             with_transfers_ms=with_transfers.get(index),
+            preempted=round(max(timed[index].preempted, preempted_whole.get(index, 0)), 4),
         )
         for index, (name, runner, inputs) in enumerate(workloads)
     ]

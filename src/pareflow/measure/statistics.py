@@ -1,8 +1,9 @@
-"""95% intervals for speed-ups."""
+"""95% intervals for speed-ups, and the models that no other beats."""
 
 import math
 from bisect import bisect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,8 @@ from scipy import stats
 
 from pareflow.arrays import Array
 from pareflow.tasks.intervals import CONFIDENCE, Estimate
+
+T = TypeVar("T")
 
 
 def speedup(baseline: ArrayLike, candidate: ArrayLike) -> Estimate:
@@ -65,3 +68,12 @@ def ratio_of_means(baseline: Sequence[float], candidate: Sequence[float]) -> Est
 def median_of(samples: ArrayLike) -> Estimate:
     """Of rounds × calls."""
     return speedup(samples, np.ones_like(samples))
+
+
+def pareto_front(items: Iterable[T], costs: Callable[[T], tuple[float, float]]) -> list[T]:
+    """Those that no other matches in both costs, by the first cost."""
+    front: list[T] = []
+    for item in sorted(items, key=costs):
+        if not front or costs(item)[1] < costs(front[-1])[1]:
+            front.append(item)
+    return front

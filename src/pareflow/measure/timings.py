@@ -1,13 +1,33 @@
 """The raw samples of a timing, with their host."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from pareflow.formats import Stored
 from pareflow.measure.host import Host
+from pareflow.measure.statistics import speedup
+from pareflow.tasks.intervals import Estimate
 
-STABLE_SPREAD = 0.1
+STABLE_WITHIN = 0.1  # of the median
+_MOST_PREEMPTED = 0.25  # of the samples, which leaves the median among the others
+
+
+class Speedup(NamedTuple):
+    value: float
+    low: float
+    high: float
+    stable: bool  # whether both timings were
+
+    def __str__(self) -> str:
+        value, low, high = self.estimate.rounded(2)
+        return f"{value:.2f}× ({low:.2f} to {high:.2f}{'' if self.stable else ', unstable'})"
+
+    @property
+    def estimate(self) -> Estimate:
+        return Estimate(self.value, self.low, self.high)
 
 
 @dataclass(frozen=True)
@@ -20,6 +40,7 @@ class Timing:
     batch: int
     samples_ms: list[list[float]]  # rounds × calls
     with_transfers_ms: list[list[float]] | None = None  # on a GPU: from array to array
+    preempted: float = 0  # the share of the samples during which other work took a core
 
     @property
     def label(self) -> str:
@@ -55,11 +76,20 @@ class Timing:
         """Photographs a second, over all the time spent, slow calls included."""
         return 1000 * self.batch / float(np.mean(self.samples_ms))
 
-    @property
+    @cached_property
     def stable(self) -> bool:
-        """Whether the middle half of the rounds' medians lies within a tenth of the median."""
-        low, high = np.percentile(np.median(self.samples_ms, axis=1), [25, 75])
-        return bool(high - low <= STABLE_SPREAD * self.percentile(50))
+        """Whether it had its cores, and the 95% interval of its median lies within a tenth of it.
+
+        For 20 rounds, the quartiles of their medians are that interval.
+        """
+        quartiles = np.percentile(np.median(self.samples_ms, axis=1), [25, 75])
+        is_precise = np.abs(quartiles / self.percentile(50) - 1).max() <= STABLE_WITHIN
+        return bool(is_precise) and self.preempted <= _MOST_PREEMPTED
+
+    def speedup_over(self, other: "Timing", *, whole: bool = False) -> Speedup:
+        """`whole` counts a GPU's transfers, as a comparison across runtimes and devices must."""
+        before, after = (each.whole_ms if whole else each.samples_ms for each in (other, self))
+        return Speedup(*speedup(before, after), stable=self.stable and other.stable)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Card(Stored, format="card"):
     assumed_normalisation: bool = False  # a function's default, which the user has not confirmed
     task: str = "classification"
     resized: bool = False  # whether the network was adapted to a smaller input than its source's
+    own_crop: tuple[int, int] | None = None  # its source's, if the user set another
 
     INDENT = None
 

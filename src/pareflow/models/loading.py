@@ -52,7 +52,9 @@ def load_model(
         weights or random_weights or names_code(source)
     )
     names = imagenet_names() if is_imagenets else ()
-    return Classifier(module, Card(source, chosen, outputs, names, random_weights, assumed))
+    own_crop = own.crop if own and own.crop != chosen.crop else None
+    card = Card(source, chosen, outputs, names, random_weights, assumed, own_crop=own_crop)
+    return Classifier(module, card)
 
 
 def _with_weights(builder: Source, file: Path) -> nn.Module:

@@ -12,9 +12,10 @@ from pareflow.measure.config import LatencyConfig, MeasureConfig
 from pareflow.measure.training.config import TrainingConfig
 from pareflow.models.config import ModelConfig
 from pareflow.partition.config import PlanConfig, Tolerances
-from pareflow.prune.config import PruneParams
+from pareflow.prune.config import PruneParams, baseline_of
 from pareflow.quantize.config import QuantizeConfig
-from pareflow.report.config import ReportConfig
+from pareflow.report.config import ANSWERS, ReportConfig
+from pareflow.search.config import SearchConfig, is_searched
 from pareflow.sections import Distinct, Name, Section
 
 
@@ -46,6 +47,7 @@ class Params(Section):
     version: Literal[1] = Field(1, description="The version of this file's format")
     model: ModelConfig
     data: DataConfig = DataConfig()
+    search: SearchConfig = SearchConfig(minutes=0)
     prune: PruneParams
     quantize: QuantizeParams
     engine: EngineParams
@@ -64,4 +66,18 @@ class Params(Section):
                 if name not in known:
                     hint = did_you_mean(name, known) or f" Choose from: {', '.join(known)}."
                     raise ValueError(f"{key}.variants: '{name}' is not in prune.variants.{hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _names_are_clear(self) -> Self:
+        searches, listed = not self.search.is_off(), self.prune.variants
+        for name in filter(is_searched, listed if searches else ()):
+            raise ValueError(
+                f"prune.variants: the search names its own models '{name}'. Rename it."
+            )
+        known, named = dict.fromkeys([baseline_of(listed), *listed]), self.report.shipped_variant
+        if named is not None and named not in known and not (searches and is_searched(named)):
+            choices = [*ANSWERS, *known]
+            hint = did_you_mean(named, choices) or f" Choose from: {', '.join(choices)}."
+            raise ValueError(f"report.ship: there is no model '{named}'.{hint}")
         return self

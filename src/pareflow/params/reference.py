@@ -17,7 +17,7 @@ _INTRODUCTION = """# Parameters
 `params.yaml` is UTF-8 YAML 1.2, and is checked before any work starts. Paths are relative to it.
 It may have up to 1 MB, 8 levels, and 10,000 values repeated by aliases. Its `version` is 1.
 
-A key with a default may be left out, but DVC needs every section, if only as `{}`,
+A key with a default may be left out, but DVC needs every section but `search`, if only as `{}`,
 `prune.min_channels`, and every key of `quantize`, `engine` and `partition` but
 `quantize.backends`. DVC reads the file
 before pareflow can check it, so if DVC cannot parse it, `snakemake -n` gives the better message.
@@ -29,6 +29,7 @@ baseline; if there is none, the unpruned model appears as `original`.
 _PAGES = {
     "model": "models",
     "data": "photographs",
+    "search": "search",
     "prune": "pruning",
     "quantize": "quantizing",
     "engine": "engines",

@@ -31,7 +31,9 @@ def backends_of(step: str, variant: str, params: Params) -> list[str]:
         case "prune" | "partition_latency":
             names = ["onnxruntime"]
         case "reference":
-            names = floats if is_a_file else ["torch", *floats]
+            names = floats if is_a_file else ["onnxruntime", "torch", *floats]
+        case "search" | "search_accuracy":
+            names = _searched(params)
         case "accuracy" | "latency":
             names = floats + [
                 runtime
@@ -40,9 +42,15 @@ def backends_of(step: str, variant: str, params: Params) -> list[str]:
                 for runtime, _ in models_of(maker, each, params)
                 if variant in ("", each)
             ]
+            names += ["onnxruntime"] if step == "accuracy" else _searched(params)
         case _:
             names = [runtime for runtime, _ in models_of(step, variant, params)] or [*BACKENDS]
     return list(dict.fromkeys(names))
+
+
+def _searched(params: Params) -> list[str]:
+    on_gpu = ["tensorrt"] * (params.measure.device != "cpu")
+    return [] if params.search.is_off() else ["onnxruntime", *params.measure.runtimes, *on_gpu]
 
 
 def _int8_backends(variant: str, params: Params) -> list[str]:

@@ -25,7 +25,7 @@ def log_outcome(
     logger.info("kept %.1f%% of the MACs", 100 * variant.cost().macs / shrinker.macs)
     if not photographs or len(photographs) < 2:
         return
-    expected, actual = (_outputs(model, photographs) for model in (original, variant))
+    expected, actual = (outputs_set_aside(model, photographs) for model in (original, variant))
     same = task.agrees([actual], [expected])
     logger.info(
         "agrees with the original on %.1f%% (%.1f to %.1f) of the %d photographs set aside",
@@ -56,6 +56,6 @@ def _better_levers(shrinker: Shrinker, config: PruneConfig) -> list[str]:
 
 
 @torch.inference_mode()
-def _outputs(model: Classifier, photographs: Crops) -> Array:
+def outputs_set_aside(model: Classifier, photographs: Crops) -> Array:
     batches = photographs.at(model.card.preprocessing).check.batches(BATCH)
     return torch.cat([model.module(torch.from_numpy(batch)) for batch in batches]).numpy()

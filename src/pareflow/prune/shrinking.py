@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
@@ -11,7 +11,7 @@ from pareflow.images.preprocessing import as_pair
 from pareflow.machine import usable_cores
 from pareflow.models.classifier import Classifier
 from pareflow.models.torch_device import computing_on, torch_device
-from pareflow.prune.budgets import for_macs
+from pareflow.prune.budgets import Measure, TimeModel, for_macs
 from pareflow.prune.bundles import bundled
 from pareflow.prune.changes import record_of
 from pareflow.prune.config import PruneConfig
@@ -50,15 +50,15 @@ class Shrinker:
         self.original, self._photographs, self._config = original, photographs, config
         self.macs = original.cost().macs
         self._device = torch_device(config.device) if config.refits else "cpu"
-        self._scale = scale_of(start := start or original)
+        self.scale = scale_of(start := start or original)
         # Merging is put back after refitting, which needs the same tokens in both networks.
-        self._start = at_scale(start, Scale(self._scale.size)).on(self._device)
+        self._start = at_scale(start, Scale(self.scale.size)).on(self._device)
 
     def shrink(self, goal: PruneConfig) -> Shrunken:
         if goal.unchanged:
             return self.original, record_of(self.original, self.original)
         with computing_on(self._device):
-            return self._to_budget(goal) if goal.has_budget else self._by_ratio(goal)
+            return self.carry_out(self.plan(goal)) if goal.has_budget else self._by_ratio(goal)
 
     def plan(self, goal: PruneConfig) -> Plan:
         """How a budget would be met."""
@@ -71,22 +71,37 @@ class Shrinker:
             timed = goal.speedup, goal.batch, goal.threads or usable_cores()
             return for_speedup(self._planner, scales, self.original, *timed, trains)
 
-    def _to_budget(self, goal: PruneConfig) -> Shrunken:
-        (scale, subnet, _), space = self.plan(goal), self._planner.space
-        if subnet == Subnet():
-            logger.info("%s, which is enough", scale)
-            return self._finished(at_scale(self._start, scale), False, space.is_stuck)
-        cuts = self._planner.survey.cuts(subnet)
-        logger.info(
-            "%s; dropping %d blocks, factoring %d layers and removing %d channels",
-            *(scale, len(cuts.blocks), len(cuts.factorings), cuts.channels.sum()),
-        )
-        narrow = self._cut(space.coupling, cuts, scale.size, refits=True)
-        return self._finished(at_scale(narrow, scale), True, space.is_stuck)
+    def time_model(self, measure: Measure, ms: float) -> TimeModel:
+        with computing_on(self._device):
+            return TimeModel(self._planner, self.scale, measure, ms)
+
+    def plan_in_time(
+        self, time: TimeModel, share: float, resize: bool, trains: bool
+    ) -> Plan | None:
+        """How to get to a share of the time that it takes now, if that can be done."""
+        with computing_on(self._device):
+            scales = allowed_scales(
+                self._graph, self._config.updated(size="auto" if resize else None)
+            )
+            return self._planner.plan(scales, partial(time.budget, share), trains)
+
+    def carry_out(self, plan: Plan) -> Shrunken:
+        (scale, subnet, _), space = plan, self._planner.space
+        with computing_on(self._device):
+            if subnet == Subnet():
+                logger.info("%s, which is enough", scale)
+                return self._finished(at_scale(self._start, scale), False, space.is_stuck)
+            cuts = self._planner.survey.cuts(subnet)
+            logger.info(
+                "%s; dropping %d blocks, factoring %d layers and removing %d channels",
+                *(scale, len(cuts.blocks), len(cuts.factorings), cuts.channels.sum()),
+            )
+            narrow = self._cut(space.coupling, cuts, scale.size, refits=True)
+            return self._finished(at_scale(narrow, scale), True, space.is_stuck)
 
     def _by_ratio(self, goal: PruneConfig) -> Shrunken:
         assert goal.size != "auto"
-        scale = self._scale._replace(size=as_pair(goal.size or self._scale.size))
+        scale = self.scale._replace(size=as_pair(goal.size or self.scale.size))
         if not goal.ratio:
             return self._finished(at_scale(self._start, scale), False, lambda name: False)
         coupling = coupling_in(self._trace)

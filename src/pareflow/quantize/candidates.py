@@ -60,12 +60,25 @@ class Prepared:
         return Prepared(*made, self.images, self.threads)
 
 
+class RoughlyPrepared(Prepared):
+    """For graphs that are only timed: each weight goes to its nearest step."""
+
+    @cached_property
+    def feedback(self) -> dict[str, Array]:
+        return {}
+
+
 class Candidates:
-    def __init__(self, prepared: Prepared, scheme: Scheme, target: Target) -> None:
+    """The `slower` layers are in float in all of them."""
+
+    def __init__(
+        self, prepared: Prepared, scheme: Scheme, target: Target, slower: Collection[str] = ()
+    ) -> None:
         self.prepared, self.scheme, self.target = prepared, scheme, scheme.target or target
         self.simulated = self.target not in scheme.runs_as_is
         self.corrected = prepared.corrected(self.target)
-        self.layers = [*self.corrected, *(prepared.attention if scheme.rounds_attention else ())]
+        roundable = *self.corrected, *(prepared.attention if scheme.rounds_attention else ())
+        self.layers, self.slower = [name for name in roundable if name not in slower], slower
         # A layer that the runtime would not fuse would be rounded, and still run in float.
         if fusion := scheme.fusion(self.graph(self.layers), self.layers):
             self.layers = fusion.layers

@@ -27,9 +27,15 @@ class Guarded(NamedTuple):
     sensitivities: dict[str, float]  # the loss with only that layer in int8; empty if not needed
 
 
-def guard(prepared: Prepared, scheme: Scheme, judge: Judge, config: QuantizeConfig) -> Guarded:
+def guard(
+    prepared: Prepared,
+    scheme: Scheme,
+    judge: Judge,
+    config: QuantizeConfig,
+    slower: Collection[str] = (),
+) -> Guarded:
     def judged(model: Prepared) -> tuple[Candidates, LossEstimate]:
-        candidates = Candidates(model, scheme, config.target)
+        candidates = Candidates(model, scheme, config.target, slower)
         return candidates, judge(
             candidates.graph(candidates.layers), simulated=candidates.simulated
         )

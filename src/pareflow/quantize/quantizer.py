@@ -1,6 +1,7 @@
 """From a float model and its calibration cache to a graph for each runtime."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
 import onnx
@@ -31,9 +32,17 @@ _FLOAT16_PHOTOGRAPHS = 32  # its errors are small and steady
 
 
 def quantize(
-    model: Artifact, data: Dataset, config: QuantizeConfig, out: Path, cache: Cache | None = None
+    model: Artifact,
+    data: Dataset,
+    config: QuantizeConfig,
+    out: Path,
+    cache: Cache | None = None,
+    slower: Collection[str] = (),
 ) -> list[Artifact]:
-    """Writes each backend's graph and the record; without a `cache`, it calibrates first."""
+    """Writes each backend's graph and the record; without a `cache`, it calibrates first.
+
+    The `slower` nodes stay in float, whatever they would lose.
+    """
     source, threads = FloatModel.load(model.file), allowed_threads()
     if not find_layers(source.model):
         raise PareflowError(
@@ -57,7 +66,7 @@ def quantize(
     schemes = {name: find_scheme(name) for name in config.backends or INT8_BACKENDS}
 
     def write(scheme: Scheme) -> GraphRecord:
-        guarded = guard(prepared, scheme, judge, config)
+        guarded = guard(prepared, scheme, judge, config, slower)
         graph = guarded.candidates.graph(guarded.layers)
         fusion = _fully_fused(scheme, graph, guarded.layers)
         onnx.save(scheme.finished(graph), out / scheme.file)
@@ -98,6 +107,8 @@ def _describe(
     guarded: Guarded, fusion: Fusion | None, macs: dict[str, int], labels: dict[str, str]
 ) -> GraphRecord:
     def why_in_float(name: str) -> str | None:
+        if name in guarded.candidates.slower:
+            return "faster so"
         if name in guarded.candidates.layers:
             return None if name in guarded.layers else "sensitive"
         has_range = name in guarded.candidates.corrected or name not in labels

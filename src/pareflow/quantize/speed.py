@@ -1,6 +1,7 @@
 """Whether int8 pays on this host, and if not, why. Only the verb asks: the step is portable."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -11,7 +12,6 @@ from pareflow.errors import PareflowError
 from pareflow.machine import allowed_threads
 from pareflow.measure.config import LatencyConfig
 from pareflow.measure.latency import time_artifacts
-from pareflow.measure.statistics import speedup
 from pareflow.models.artifact import Artifact
 
 logger = logging.getLogger(__name__)
@@ -45,9 +45,9 @@ def _compare(model: Artifact, graph: Artifact, inputs: Arrays) -> None:
     before, after = (
         min(rows, key=lambda row: timed[row].whole_median) for rows in (floats, integers)
     )
-    gain = speedup(timed[before].samples_ms, timed[after].samples_ms)
+    gain = timed[after].speedup_over(timed[before])
     figure = (
-        f"{gain.value:.2f}× ({gain.low:.2f} to {gain.high:.2f}) the speed of the float model "
+        f"{gain} the speed of the float model "
         f"({before.precision}) in {BACKENDS[graph.runtime].title}, at batch {timed[after].batch} "
         f"on {threads} thread(s)"
     )
@@ -69,9 +69,9 @@ def _slower_operators(
     before: Artifact, after: Artifact, inputs: Arrays, threads: int
 ) -> list[tuple[str, float]]:
     """Those that take longer in `after`, with the extra milliseconds, the worst first."""
-    profiles = []
-    for model in (before, after):
+    extra = defaultdict[str, float](float)
+    for model, sign in ((before, -1), (after, 1)):
         with open_artifact(model, threads, "cpu") as runner:
-            profiles.append(runner.profile(inputs))
-    extra = {name: spent - profiles[0].get(name, 0) for name, spent in profiles[1].items()}
+            for node in runner.profile(inputs):
+                extra[node.operator] += sign * node.ms
     return sorted((each for each in extra.items() if each[1] > 0), key=lambda each: -each[1])

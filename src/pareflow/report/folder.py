@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from pareflow.models.recommended import pack
-from pareflow.report.page import RECOMMENDED, write_page
+from pareflow.report.page import PAGE, write_page
 from pareflow.report.results import Results
-from pareflow.report.summary import write_summary
+from pareflow.report.serving import write_serving_folder
+from pareflow.report.summary import SUMMARY, write_summary
 from pareflow.report.tables import (
     write_finetuning_csv,
     write_frontier_csv,
@@ -14,17 +14,22 @@ from pareflow.report.tables import (
 )
 from pareflow.report.training import write_training_files
 
+_TABLES = {
+    "results.csv": write_results_csv,
+    "frontier.csv": write_frontier_csv,
+    "finetuning.csv": write_finetuning_csv,
+    "metrics.json": write_metrics,
+    SUMMARY: write_summary,
+}
+NAMES = (*_TABLES, PAGE, "recommended", "proven", "estimated")  # apart from the training's
 
-def write_report(results: Results, folder: Path, workspace: Path = Path()) -> None:
-    write_results_csv(results, folder / "results.csv")
-    write_frontier_csv(results, folder / "frontier.csv")
-    write_finetuning_csv(results, folder / "finetuning.csv")
-    write_metrics(results, folder / "metrics.json")
+
+def write_report(results: Results, folder: Path, workspace: Path | None) -> None:
+    """Only a `workspace` gets a page with the photographs on it."""
+    for name, write in _TABLES.items():
+        write(results, folder / name)
     if results.training:
         write_training_files(results.training, folder)
-    evaluation, outputs = results.evaluation, range(results.card.outputs)
-    classes = evaluation.class_names or list(map(str, outputs))
-    shipped = results.decision.row
-    pack(shipped.model, results.preprocessing_of(shipped), classes, folder / RECOMMENDED)
-    write_summary(results, folder / "summary.txt")
-    write_page(results, folder / "index.html", workspace)
+    for name, row in results.decision.rows.items():
+        write_serving_folder(row, results, folder / name)
+    write_page(results, folder / PAGE, workspace)

@@ -3,27 +3,25 @@
 from typing import NamedTuple
 
 from pareflow.measure.host import Host
-from pareflow.measure.statistics import speedup
-from pareflow.measure.timings import Timings
+from pareflow.measure.timings import Speedup, Timings
 from pareflow.quantize.record import GraphRecord, Quantization
-from pareflow.tasks.intervals import Estimate
 
 _DOT_PRODUCTS = {"avx512_vnni", "avx_vnni", "amx_int8", "asimddp", "i8mm"}
 
 
 class Int8Gain(NamedTuple):
-    gains: dict[int, Estimate]  # over the same variant in float on the CPU, by batch size
+    gains: dict[int, Speedup]  # over the same variant in float on the CPU, by batch size
     reasons: list[str]  # why that is no gain, at some batch size; empty where it always is one
 
 
 def int8_gains(variant: str, record: Quantization, timings: Timings) -> dict[str, Int8Gain]:
     """By runtime."""
     speeds = {}
-    timed = {(*t.key, t.batch): t.samples_ms for t in timings.timings if t.device == "cpu"}
+    timed = {(*t.key, t.batch): t for t in timings.timings if t.device == "cpu"}
     for runtime, graph in record.graphs.items():
         gains = {
-            batch: speedup(samples, timed[variant, runtime, "int8", batch])
-            for (*key, batch), samples in timed.items()
+            batch: timed[variant, runtime, "int8", batch].speedup_over(timing)
+            for (*key, batch), timing in timed.items()
             if key == [variant, runtime, "fp32"] and (variant, runtime, "int8", batch) in timed
         }
         if gains:

@@ -1,6 +1,7 @@
 """`index.html`: one page that needs no other file and no network."""
 
 import hashlib
+import html
 import json
 import re
 from collections.abc import Mapping
@@ -11,11 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from pareflow.backends import BACKENDS
-from pareflow.measure.timings import STABLE_SPREAD
+from pareflow.measure.timings import STABLE_WITHIN
 from pareflow.models.files import names_code
 from pareflow.models.recommended import packed_name
 from pareflow.report.changes import changes_in
 from pareflow.report.int8 import int8_gains, saturates
+from pareflow.report.levers import levers_of
 from pareflow.report.plots import accuracy_against_latency, learning_curves
 from pareflow.report.results import Results
 from pareflow.report.text import milliseconds
@@ -23,7 +25,7 @@ from pareflow.report.training import settings_of, speedup_of
 from pareflow.report.training_plots import cost_against_batch, largest_cases, layer_times
 from pareflow.report.verdict import verdict_of
 
-RECOMMENDED = "recommended"
+PAGE = "index.html"
 GALLERIES = Path(".pareflow/changes")  # in the workspace, where neither git nor DVC looks
 _FOR_TEMPLATES = (  # they call these, and read the fields of `Results`, by name
     *(accuracy_against_latency, learning_curves, int8_gains, saturates),
@@ -31,7 +33,7 @@ _FOR_TEMPLATES = (  # they call these, and read the fields of `Results`, by name
 )
 
 
-def write_page(results: Results, file: Path, workspace: Path) -> None:
+def write_page(results: Results, file: Path, workspace: Path | None) -> None:
     """The page is for passing on. The photographs go into another, which stays in `workspace`."""
     templates = Environment(
         loader=PackageLoader("pareflow.report", "."),
@@ -40,10 +42,15 @@ def write_page(results: Results, file: Path, workspace: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"with_code": _with_code, "as_yaml": _as_yaml}
+    templates.filters |= {"with_code": _with_code, "as_yaml": _as_yaml, "quoted": _quoted}
     templates.globals |= {function.__name__: function for function in _FOR_TEMPLATES}
     templates.globals |= {**vars(results), "ms": milliseconds, "changes": changes_in(results)}
-    gallery = templates.get_template("gallery.html.jinja").render()
+    gallery = None
+    if workspace:
+        pictures = templates.get_template("gallery.html.jinja").render(
+            gallery=None, thumbnails=True
+        )
+        gallery = GALLERIES / _write_gallery(pictures, workspace / GALLERIES)
     chosen = results.decision.row
     shrunken = {name: record for name, record in results.records.items() if record.layers}
     page = templates.get_template("index.html.jinja").render(
@@ -51,13 +58,15 @@ def write_page(results: Results, file: Path, workspace: Path) -> None:
         host=results.timings.host,
         verdict=verdict_of(results),
         chosen=chosen,
-        chosen_file=Path("reports", RECOMMENDED, packed_name(chosen.model)),
-        gallery=GALLERIES / _write_gallery(gallery, workspace / GALLERIES),
+        chosen_file=results.home / "recommended" / packed_name(chosen.model),
+        gallery=gallery,
+        thumbnails=False,
+        levers=levers_of(results),
         needs_trust=chosen.timing.runtime == "torch" and names_code(results.card.source),
         shrunken=shrunken,
         layers=list(zip(*(record.layers for record in shrunken.values()), strict=True)),
         backends=BACKENDS,
-        stable_spread=STABLE_SPREAD,
+        stable_within=STABLE_WITHIN,
     )
     # A file's name need not be valid Unicode.
     file.write_text(page, encoding="utf-8", errors="replace")
@@ -74,6 +83,11 @@ def _write_gallery(page: str, folder: Path) -> str:
 def _with_code(text: str) -> Markup:
     """Backticks become <code>. All else stays text."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _quoted(text: str) -> Markup:
+    """As a string in Python."""
+    return Markup(html.escape(json.dumps(text, ensure_ascii=False), quote=False))
 
 
 def _as_yaml(values: Mapping[str, Any]) -> str:

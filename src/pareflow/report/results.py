@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from pareflow.arrays import Array
 from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.measure.timings import Timings
+from pareflow.measure.inputs import InputTime
+from pareflow.measure.timings import Speedup, Timings
 from pareflow.measure.training.results import TrainingResults
 from pareflow.models.artifact import Artifact
 from pareflow.models.card import Card
@@ -19,8 +20,8 @@ from pareflow.quantize.record import Quantization
 from pareflow.report.config import ReportConfig
 from pareflow.report.decision import Decision, decide
 from pareflow.report.rows import Row
+from pareflow.search.record import SearchRecord
 from pareflow.tasks import TASKS
-from pareflow.tasks.intervals import Estimate
 
 
 class Split(NamedTuple):
@@ -47,6 +48,10 @@ class Results:
     absences: Sequence[Artifact] = ()
     skipped: Mapping[str, str] = field(default_factory=dict)  # why, for steps that give no row
     parameters: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by section
+    search: SearchRecord | None = None
+    input_times: Mapping[Preprocessing, InputTime] = field(default_factory=dict)
+    home: Path = Path("reports")  # where the report will lie, as the user calls it
+    options: Mapping[str, str] = field(default_factory=dict)  # what a verb has for each parameter
 
     def preprocessing_of(self, row: Row) -> Preprocessing:
         return self.cards.get(row.timing.name, self.card).preprocessing
@@ -79,7 +84,7 @@ class Results:
         original, alike = self._fastest_original(row.timing.device), self.by_batch[row.timing.batch]
         return original and next(each for each in alike if each.model.key == original.model.key)
 
-    def gain(self, row: Row) -> Estimate | None:
+    def gain(self, row: Row) -> Speedup | None:
         """Its speed-up over that, across runtimes. A GPU's lead over the CPU is no part of it."""
         original = self.original_beside(row)
         return row.speedup_over(original) if original else None

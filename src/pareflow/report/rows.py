@@ -1,21 +1,24 @@
 """A timing with its predictions: one row per variant, runtime, precision and batch size."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from pareflow.arrays import Array
-from pareflow.measure.statistics import speedup
-from pareflow.measure.timings import Timing
-from pareflow.models.artifact import Artifact
-from pareflow.models.card import Cost
+from pareflow.measure.predictions import Predicted
+from pareflow.measure.statistics import pareto_front
+from pareflow.measure.timings import Speedup, Timing, Timings
+from pareflow.models.card import Cost, Description
+from pareflow.tasks import TASKS
 from pareflow.tasks.intervals import Estimate
 from pareflow.tasks.quality import Quality
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    model: Artifact
+    model: Predicted
     timing: Timing
     baseline: Timing | None  # of its speed-up; None where the original did not run on its device
     predictions: Array
@@ -24,22 +27,47 @@ class Row:
     size_bytes: int
 
     @cached_property
-    def speedup(self) -> Estimate | None:
-        return speedup(self.baseline.samples_ms, self.timing.samples_ms) if self.baseline else None
+    def speedup(self) -> Speedup | None:
+        return self.timing.speedup_over(self.baseline) if self.baseline else None
 
     @property
     def accuracy(self) -> Estimate:
         return self.quality.accuracy
 
-    def speedup_over(self, other: "Row") -> Estimate:
+    @property
+    def risk(self) -> float:
+        return self.model.risk
+
+    @property
+    def names(self) -> list[str]:
+        """`light`, `light:int8` and `light:int8:openvino`."""
+        variant, runtime, precision = self.timing.key
+        return [variant, f"{variant}:{precision}", f"{variant}:{precision}:{runtime}"]
+
+    def speedup_over(self, other: "Row") -> Speedup:
         """Across runtimes and devices, and so with a GPU's transfers."""
-        return speedup(other.timing.whole_ms, self.timing.whole_ms)
+        return self.timing.speedup_over(other.timing, whole=True)
+
+
+def rows_of(
+    timings: Timings,
+    models: Iterable[Predicted],
+    described: Mapping[str, Description],
+    original: Array,
+    labels: Sequence[int] | None,
+) -> list[Row]:
+    """`described` is by variant, and `original` has the predictions that all are compared with."""
+    scored, rows = {model.key: model for model in models}, []
+    for timing in timings.timings:
+        model, description = scored[timing.key], described[timing.name]
+        predictions, baseline = np.array(model.ranking), timings.baseline_of(timing)
+        quality = TASKS[description.card.task].quality(predictions, original, labels)
+        rows.append(
+            Row(model, timing, baseline, predictions, quality, description.cost, model.size_bytes)
+        )
+    return rows
 
 
 def frontier_of(rows: Sequence[Row]) -> list[Row]:
     """Those that no other beats in both time and accuracy, fastest first."""
-    frontier: list[Row] = []
-    for row in sorted(rows, key=lambda row: row.timing.whole_median):
-        if not frontier or row.accuracy.value > frontier[-1].accuracy.value:
-            frontier.append(row)
-    return frontier
+    return pareto_front(rows, lambda row: (row.timing.whole_median, -row.accuracy.value))

@@ -10,7 +10,8 @@ from pareflow.tasks.intervals import Estimate
 
 def with_interval(name: str, estimate: Estimate | None, digits: int = 2) -> dict[str, object]:
     """Three columns, empty where the value is not known."""
-    values = [None if math.isnan(v) else round(v, digits) for v in estimate or [math.nan] * 3]
+    rounded = estimate.rounded(digits) if estimate else [math.nan] * 3
+    values = [None if math.isnan(each) else each for each in rounded]
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 

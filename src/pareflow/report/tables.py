@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from pareflow.measure.timings import Speedup
 from pareflow.report.results import Results
 from pareflow.report.rows import Row, frontier_of
 from pareflow.report.spreadsheet import with_interval, write_csv
-from pareflow.tasks.intervals import Estimate
 from pareflow.tasks.quality import Quality
 
 MAX_METRICS = 16  # so that `dvc exp show` fits a terminal
@@ -33,6 +33,7 @@ def write_frontier_csv(results: Results, file: Path) -> None:
             "accuracy": round(row.accuracy.value, 2),
             "frontier": "yes" if row in frontier else "no",
             "host": results.timings.host.name,
+            "stable": str(row.timing.stable).lower(),
         }
         for row in results.headline
     ]
@@ -58,12 +59,18 @@ def write_metrics(results: Results, file: Path) -> None:
     metrics: dict[str, Any] = {
         "host": results.timings.host.name,
         "ship": f"{shipped.timing.label} {shipped.timing.runtime} {shipped.timing.device}",
+        "ms": round(shipped.timing.whole_median, 3),
         "speedup": _rounded(results.gain(shipped)),
         accuracy: round(shipped.accuracy.value, 2),
     }
     first = alike[0].timing.runtime
     rows = [row for row in alike if row.timing.runtime == first and row.timing is not row.baseline]
-    for row in rows[: (MAX_METRICS - len(metrics)) // 2]:
+    rows = rows[: (MAX_METRICS - len(metrics) - 1) // 2]
+    gains = {"ship": results.gain(shipped) or shipped.timing}
+    gains |= {row.timing.label: row.speedup or row.timing for row in rows}
+    if unstable := [name for name, gain in gains.items() if not gain.stable]:
+        metrics["unstable"] = ", ".join(unstable)
+    for row in rows:
         measures = {"speedup": _rounded(row.speedup), accuracy: round(row.accuracy.value, 2)}
         # A variant may itself be called `host`, and none has a colon of its own.
         label = row.timing.label
@@ -71,12 +78,13 @@ def write_metrics(results: Results, file: Path) -> None:
     file.write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
 
 
-def _rounded(estimate: Estimate | None) -> float | None:
-    return round(estimate.value, 2) if estimate else None
+def _rounded(gain: Speedup | None) -> float | None:
+    return round(gain.value, 2) if gain else None
 
 
 def _columns(row: Row, results: Results) -> dict[str, object]:
-    timing = row.timing
+    timing, gain = row.timing, results.gain(row)
+    answers = results.decision.rows.items()
     record = results.quantizations.get(timing.name) if timing.precision.startswith("int8") else None
     int8 = record.graphs.get(timing.runtime) if record else None
     return {
@@ -90,10 +98,10 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         "p99_ms": round(timing.percentile(99), 4),
         "with_transfers_ms": round(timing.whole_median, 4) if timing.with_transfers_ms else None,
         "throughput": round(timing.throughput, 2),
-        **with_interval("speedup", row.speedup, digits=3),
+        **with_interval("speedup", row.speedup and row.speedup.estimate, digits=3),
         "baseline": row.baseline and f"{row.baseline.label} in {row.baseline.runtime}",
-        **with_interval("overall_speedup", results.gain(row), digits=3),
-        "stable": str(timing.stable).lower(),
+        **with_interval("overall_speedup", gain and gain.estimate, digits=3),
+        "stable": str(all(each.stable for each in (timing, row.speedup, gain) if each)).lower(),
         "samples": sum(map(len, timing.samples_ms)),
         **_scores(row.quality),
         **with_interval("agreement", row.quality.agreement),
@@ -107,6 +115,8 @@ def _columns(row: Row, results: Results) -> dict[str, object]:
         "device": timing.device,
         "threads": timing.threads,
         "host": results.timings.host.name,
+        "original_size": "{}x{}".format(*results.card.preprocessing.crop),
+        "ships": " ".join(name for name, each in answers if each.timing.key == timing.key),
     }
 
 

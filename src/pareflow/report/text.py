@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+UNSTABLE = "* unstable: time it again on a quieter machine."
 _SIDES = {"l": "left", "r": "right"}
 
 

@@ -20,6 +20,8 @@ NO_ANSWER = -1
 _LEAST_CONFIDENCE, _MOST_CONFIDENCE = 0.75, 0.9
 _TEMPERATURE = 2.0
 _LABEL_WEIGHT = 0.1
+# Where the truth lies, from a model's scores at 0 to its student's at 1, before labels have a say.
+_STUDENTS_SHARE, _STUDENTS_SHARE_DEVIATION = 0.25, 0.2
 
 
 class Classification(Task):
@@ -54,11 +56,15 @@ class Classification(Task):
         return 100 / outputs
 
     def estimate_loss(self, expected: Array, actual: Array) -> LossEstimate:
-        if add_up_to_one(expected):
-            expected, actual = (np.log(np.maximum(each, 1e-30)) for each in (expected, actual))
+        expected, actual = _as_logits(expected, actual)
         sharpening, agreement = _sharpening(expected), self.agrees([actual], [expected]).mean()
         loss, steady = _top1_loss(sharpening * expected, sharpening * actual)
         return LossEstimate(loss, steady, 100 * float(agreement))
+
+    def forecast_loss(self, expected: Array, actual: Array, labels: Sequence[int] | None) -> float:
+        """If the truth lay midway between the two, either would be as accurate as the other."""
+        share = _students_share(*_as_logits(expected, actual), labels)
+        return self.estimate_loss(expected, actual).steady_loss * max(1 - 2 * share, 0)
 
     def distillation_loss(self, sample: "Tensor") -> DistillationLoss:
         """The KL divergence from the teacher, and a little of the labels' cross-entropy."""
@@ -86,6 +92,30 @@ class Classification(Task):
 
 def add_up_to_one(scores: "Array | Tensor") -> bool:
     return bool(0 <= scores.min() <= scores.max() <= 1 and abs(scores.sum(1) - 1).max() <= 0.01)
+
+
+def _as_logits(expected: Array, actual: Array) -> tuple[Array, Array]:
+    if add_up_to_one(expected):
+        return np.log(np.maximum(expected, 1e-30)), np.log(np.maximum(actual, 1e-30))
+    return expected, actual
+
+
+def _students_share(teacher: Array, student: Array, labels: Sequence[int] | None) -> float:
+    """Of the blend of the two that best predicts the labels. Every photograph tells of that.
+
+    Labels can only raise it: the teacher was often trained on these photographs, and knows them.
+    """
+    if labels is None:
+        return _STUDENTS_SHARE
+
+    def surprise(parameters: Array) -> float:
+        sharpness, share = parameters
+        blend = np.exp(sharpness) * (teacher + share * (student - teacher))
+        logs = scipy.special.log_softmax(blend, axis=1)[np.arange(len(blend)), labels]
+        return float(((share - _STUDENTS_SHARE) / _STUDENTS_SHARE_DEVIATION) ** 2 / 2 - logs.sum())
+
+    bounds = (-5, 5), (_STUDENTS_SHARE, 1)
+    return float(scipy.optimize.minimize(surprise, [0, _STUDENTS_SHARE], bounds=bounds).x[1])
 
 
 def _logit_reader(sample: "Tensor") -> Callable[["Tensor"], "Tensor"]:

@@ -1,5 +1,6 @@
 """How good a model's answers are, beside the original's on the same photographs."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,9 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pareflow.tasks.intervals import Estimate, change_of, paired_change, percentage, share_of
+from pareflow.images.dataset import Dataset
+from pareflow.tasks.intervals import (
+    Estimate,
+    bounded_change,
+    bounded_share,
+    paired_change,
+    percentage,
+)
+
+logger = logging.getLogger(__name__)
 
 Hits = NDArray[np.bool_]  # by photograph
+_TYPICALLY_CHANGED = 0.03  # by int8, or by mild pruning
 
 
 class Score(NamedTuple):
@@ -68,9 +79,30 @@ class Quality:
         counts = self.agrees, self.gains > 0, self.gains < 0
         return Tally(len(self.agrees), *(int(each.sum()) for each in counts))
 
-    def projected(self, scale: float, confidence: float, *, labelled: bool) -> Estimate:
-        """The change in the metric, or else agreement, on `scale` times as many photographs."""
+    def bounded(self, *, labelled: bool, scale: float = 1) -> Estimate:
+        """The change in the metric, or else agreement, between one-sided bounds.
+
+        With `scale`, as it would be on that many times as many photographs.
+        """
         count, agreed, gained, lost = (scale * number for number in self.tally)
-        if labelled:
-            return change_of(gained, lost, count, confidence)
-        return share_of(agreed, count, confidence)
+        return bounded_change(gained, lost, count) if labelled else bounded_share(agreed, count)
+
+
+def tell_what_they_can_prove(evaluation: Dataset) -> None:
+    """Before the work, while there is time to find more."""
+    changed = _TYPICALLY_CHANGED * (count := len(evaluation))
+    if evaluation.labels:
+        best, usual = (-bounded_change(n, n, count).rounded(1).low for n in (0, changed / 2))
+        claim = f"a loss within {best:.1f} points at best, and within {usual:.1f} for a lossless"
+        claim += " model that swaps right and wrong on"
+    else:
+        best, usual = (bounded_share(count - n, count).rounded(1).low for n in (0, changed))
+        claim = f"{best:.1f}% agreement at best, and {usual:.1f}% for a model that differs on"
+    kind = "labelled" if evaluation.labels else "unlabelled"
+    logger.info(
+        "%d %s photographs can prove %s %.0f%% of them",
+        count,
+        kind,
+        claim,
+        100 * _TYPICALLY_CHANGED,
+    )

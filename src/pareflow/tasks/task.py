@@ -50,6 +50,10 @@ class Task(ABC):
         """Of one output, with a row per photograph, from the float model's."""
 
     @abstractmethod
+    def forecast_loss(self, expected: Array, actual: Array, labels: Sequence[int] | None) -> float:
+        """The points that a refitted or distilled model loses, whose changes are not all harm."""
+
+    @abstractmethod
     def distillation_loss(self, sample: "Tensor") -> DistillationLoss:
         """`sample` is the teacher's output for some photographs."""
 

@@ -1,7 +1,6 @@
 """ONNX Runtime."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
@@ -16,7 +15,7 @@ from onnx.parser import parse_model
 
 from pareflow.arrays import Arrays
 from pareflow.backends.backend import Backend
-from pareflow.backends.runner import PROFILED_RUNS, Runner
+from pareflow.backends.runner import PROFILED_RUNS, NodeTime, Runner
 from pareflow.devices import choose_device, ran_on
 from pareflow.errors import PareflowError
 from pareflow.graph.sessions import (
@@ -95,16 +94,16 @@ class OnnxRuntimeRunner(Runner):
         self._bound += values
         return partial(self._session.run_with_iobinding, binding)
 
-    def profile(self, inputs: Arrays) -> dict[str, float]:
+    def profile(self, inputs: Arrays) -> list[NodeTime]:
         with profiling(options := session_options(self.threads)):
             session = load_session(self._file, options, self._file, self._session.get_providers())
             for _ in range(PROFILED_RUNS):
                 run_session(session, dict(zip(self.input_names, inputs, strict=True)), self._file)
             calls = sorted(kernel_times(session), key=lambda call: -call.microseconds)
-        spent = defaultdict[str, float](float)
-        for call in {call.node: call for call in calls}.values():  # each node's fastest
-            spent[re.sub(_VARIANTS, "", call.operator)] += call.microseconds / 1000
-        return spent
+        return [
+            NodeTime(call.node, re.sub(_VARIANTS, "", call.operator), call.microseconds / 1000)
+            for call in {call.node: call for call in calls}.values()  # each node's fastest
+        ]
 
     def close(self) -> None:
         del self._session, self._bound

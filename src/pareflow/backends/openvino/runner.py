@@ -3,7 +3,6 @@
 import logging
 import re
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -12,7 +11,7 @@ from typing import Any
 
 from pareflow.arrays import Array, Arrays
 from pareflow.backends.openvino.library import openvino_core
-from pareflow.backends.runner import PROFILED_RUNS, Runner
+from pareflow.backends.runner import PROFILED_RUNS, NodeTime, Runner
 from pareflow.denormals import denormals_flushed
 from pareflow.errors import PareflowError, first_line, some_of
 
@@ -67,16 +66,20 @@ class OpenVinoRunner(Runner):
                 request.infer(list(inputs))  # which copies them into its own buffers
         return partial(request.infer, share_outputs=True)
 
-    def profile(self, inputs: Arrays) -> dict[str, float]:
+    def profile(self, inputs: Arrays) -> list[NodeTime]:
+        means = []  # it keeps only each node's mean so far, which the first runs would skew
         with self._turn, denormals_flushed():
             request = self._compile(tuple(array.shape for array in inputs), PERF_COUNT=True)
-            with self._explaining("run"):
-                for _ in range(PROFILED_RUNS):
-                    request.infer(list(inputs))
-        spent = defaultdict[str, float](float)
-        for node in request.profiling_info:  # with its mean time
-            spent[node.node_type] += 1000 * node.real_time.total_seconds()
-        return spent
+            for _ in range(2):
+                with self._explaining("run"):
+                    for _ in range(PROFILED_RUNS):
+                        request.infer(list(inputs))
+                nodes = request.profiling_info
+                means.append([1000 * node.real_time.total_seconds() for node in nodes])
+        return [
+            NodeTime(node.node_name, node.node_type, max(2 * both - first, 0))
+            for node, first, both in zip(nodes, *means, strict=True)
+        ]
 
     def close(self) -> None:
         del self._request, self._model

@@ -41,7 +41,8 @@ class PaddleRunner(Runner):
     def prepare(self, inputs: Arrays) -> Callable[[], object]:
         self.run(inputs)
         handle = self._handle(inputs[0].shape)
-        return SelfTimed(partial(self._process.call, f"run {self._name}", "time", handle))
+        call = partial(self._process.call, f"run {self._name}", "time", handle)
+        return SelfTimed(call, self._process.pid)
 
     def close(self) -> None:
         self._process.close()

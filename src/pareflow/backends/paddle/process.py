@@ -38,7 +38,7 @@ class PaddleProcess(Closing):
                 )
             )
             held.callback(self._process.kill)  # it has nothing to save, and may be hard at work
-            self._held = held.pop_all()
+            self._held, self.pid = held.pop_all(), self._process.pid
 
     def call(self, doing: str, method: str, *arguments: object) -> Any:
         """`doing` completes `Paddle could not ...`."""

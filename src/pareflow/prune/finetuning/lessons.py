@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pareflow.backends.runner import Runner
 from pareflow.images.augmentation import patched, warped
 from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
@@ -36,6 +37,7 @@ class Lessons:
     batch: int
     seed: int
     workers: Executor
+    stand_in: Runner | None = None  # a faster copy of the teacher, for the training batches
 
     def at(self, step: int) -> Lesson:
         fit, random = self.photographs.holdout.fit, np.random.default_rng([self.seed, step])
@@ -46,7 +48,7 @@ class Lessons:
         if mixed := random.random() < _PATCHED:
             views = [patched(view, views[row - 1], random) for row, view in enumerate(views)]
         with half_precision(self.teacher.device):
-            return self._lesson(views, None if mixed else numbers)
+            return self._lesson(views, None if mixed else numbers, self.stand_in)
 
     def plain(self, numbers: list[int]) -> list[Lesson]:
         """These photographs as they are, with the teacher's answers in float32."""
@@ -54,13 +56,19 @@ class Lessons:
         return [self._lesson(list(map(self.photographs.pixels, each)), each) for each in batches]
 
     @torch.no_grad()
-    def _lesson(self, views: list[Pixels], numbers: list[int] | None) -> Lesson:
+    def _lesson(
+        self, views: list[Pixels], numbers: list[int] | None, stand_in: Runner | None = None
+    ) -> Lesson:
         """`numbers` are the photographs whose labels hold for these views."""
         own, known, labels = self.photographs.preprocessing, self.photographs.labels, None
         inputs = {size: self._inputs(views, size) for size in {own, self.student}}
         if known and numbers:
             labels = torch.tensor([known[number] for number in numbers], device=self.teacher.device)
-        return Lesson(inputs[self.student], self.teacher(inputs[own]), labels)
+        if stand_in:
+            answers = torch.from_numpy(stand_in.run([inputs[own].numpy()])[0])
+        else:
+            answers = self.teacher(inputs[own])
+        return Lesson(inputs[self.student], answers, labels)
 
     def _inputs(self, views: list[Pixels], size: Preprocessing) -> Tensor:
         images = self.workers.map(lambda view: normalise(scaled_down(view, size), size), views)

@@ -13,6 +13,7 @@ import torch
 from torch.optim.swa_utils import update_bn
 
 from pareflow.allocator import reusing_memory
+from pareflow.backends.runner import Runner
 from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
 from pareflow.interrupts import deferring
@@ -43,15 +44,20 @@ def finetune(
     seed: int,
     folder: Path,
     stale_statistics: bool = False,
+    stand_in: Runner | None = None,
 ) -> list[Epoch]:
     """Train `student` in place, and leave it with the weights that validated best.
 
-    BatchNorm's statistics stay fixed. If they are stale, they are first measured afresh.
+    BatchNorm's statistics stay fixed. If they are stale, they are first measured afresh. On a CPU,
+    `stand_in` answers for the teacher, which would otherwise take longer than a small student does.
     """
     started, device = time.perf_counter(), torch_device(config.device)
     student.module.requires_grad_().to(device)
     with reusing_memory(), ThreadPoolExecutor(usable_cores()) as workers:
-        trainer = _Trainer(student, teacher.on(device), photographs, config, seed, workers)
+        stand_in = stand_in if device == "cpu" else None
+        trainer = _Trainer(
+            student, teacher.on(device), photographs, config, seed, workers, stand_in
+        )
         state = TrainingState(student.module, trainer.optimiser, folder, started)
         done = state.progress
         if done.epochs:
@@ -109,13 +115,14 @@ class _Trainer:
         config: FinetuneConfig,
         seed: int,
         workers: Executor,
+        stand_in: Runner | None,
     ) -> None:
         most = min(config.batch_size, len(photographs.holdout.fit))
         parts = math.ceil(most / _CPU_BATCH) if student.device.type == "cpu" else 1
         self._part, self.batch = most // parts, most // parts * parts
         self._student, self._network = student, FoldedNetwork(student, self._part)
         folded, size = FoldedNetwork(teacher, self._part), student.card.preprocessing
-        self._lessons = Lessons(folded, size, photographs, self.batch, seed, workers)
+        self._lessons = Lessons(folded, size, photographs, self.batch, seed, workers, stand_in)
         self._held_out = self._lessons.plain(photographs.holdout.check)
         self._task = TASKS[teacher.card.task]
         self._loss = self._task.distillation_loss(self._held_out[0].answers)

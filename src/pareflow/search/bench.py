@@ -1,0 +1,150 @@
+"""Trying one variant in runtimes and precisions: how fast it is here, and what it may lose."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from pareflow.arrays import Array
+from pareflow.backends import INT8_BACKENDS
+from pareflow.backends.registry import find_backend, open_artifact, runnable
+from pareflow.errors import PareflowError
+from pareflow.images.crops import Crops
+from pareflow.images.dataset import Dataset
+from pareflow.machine import allowed_threads, visible_gpus
+from pareflow.measure.scoring import RUINED, SetAside, first_outputs
+from pareflow.models.artifact import Artifact, checkpoint_artifact
+from pareflow.models.card import Card, Description
+from pareflow.quantize.cache import CACHE
+from pareflow.quantize.config import QuantizeConfig
+from pareflow.quantize.quantizer import quantize
+from pareflow.search.config import Goal, SearchConfig
+from pareflow.search.finalists import float_model
+from pareflow.search.record import Attempt, Variant
+from pareflow.search.regions import RoughGraphs
+from pareflow.search.timing import speedups
+
+_CALIBRATED_ON, _GUARDED_ON = 128, 128
+_LEAST_FOR_INT8 = 0.5  # of the limit. A guard with less would keep most layers in float
+
+
+class Bench:
+    """Each variant has a folder in `folder`, with its description and its float graph."""
+
+    def __init__(
+        self, folder: Path, original: str, photographs: Crops, config: SearchConfig, goal: Goal
+    ) -> None:
+        self._folder, self._photographs, self._config = folder, photographs, config
+        self.goal, self.anchor = goal, self.float_model(original)
+        self.aside = SetAside(self.anchor, photographs)
+        if not np.isfinite(self.aside.expected).all():
+            raise PareflowError("The model gives NaN or infinity. Check its preprocessing.")
+        self.int8_runtimes = [name for name in goal.runtimes if name in INT8_BACKENDS]
+        self.has_gpu = goal.device != "cpu" and bool(visible_gpus())
+        self._outputs = lru_cache(2)(self._run)
+
+    def float_model(self, variant: str) -> Artifact:
+        return float_model(self._folder, variant)
+
+    def forecast(self, outputs: Array) -> float:
+        """For a shrunken model in float, from its outputs on the photographs set aside."""
+        if (risk := self.aside.risk(outputs)) == RUINED:
+            return risk
+        return self.aside.task.forecast_loss(self.aside.expected, outputs, self.aside.labels)
+
+    def in_float(self, variant: Variant, like: Artifact | None = None) -> list[Attempt]:
+        """In every runtime and precision, or only as `like` is."""
+        model, runtimes = self.float_model(variant.name), self.goal.runtimes
+        checkpoint = checkpoint_artifact(model.file.parent, variant.name)
+        if not self.has_gpu:  # on a CPU it is the slowest, and the hardest to deploy
+            runtimes = [name for name in runtimes if name != "torch"] or runtimes
+        models = [
+            each
+            for each in runnable([checkpoint, model], runtimes, self.goal.device)
+            if each.exists and (each.runtime in runtimes or each == self.anchor)
+        ]
+        models = [
+            each for each in models if self._config.half_precision or each.precision == "fp32"
+        ]
+        alike = [each for each in models if like and each.key[1:] == like.key[1:]]
+        return self._attempts(variant, alike or models or [model])
+
+    def in_int8(self, variant: Variant, rival: Artifact, like: Artifact | None) -> list[Attempt]:
+        """In the runtime where that is fastest, or in that of `like`, if it beats `rival`."""
+        model, photographs = self.float_model(variant.name), self._fitting(variant.name)
+        runtimes = [like.runtime] if like else self.int8_runtimes
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            placement = RoughGraphs(model, photographs, self.goal, Path(scratch)).best_placement(
+                runtimes, self._config.half_precision, rival
+            )
+        if placement is None:
+            return []
+        slower = [layer for layers in placement.in_float.values() for layer in layers]
+        built = find_backend(placement.runtime).build(
+            self._quantized(variant, placement.runtime, slower), "cpu"
+        )
+        allowed = [
+            m for m in built if m.exists and (self._config.half_precision or m.precision == "int8")
+        ]
+        return self._attempts(variant, allowed, list(placement.in_float))
+
+    def in_tensorrt(self, variant: Variant) -> list[Attempt]:
+        from pareflow.backends.tensorrt.build import build_engines
+        from pareflow.backends.tensorrt.config import BuildConfig
+        from pareflow.backends.tensorrt.toolchain import Toolchain
+
+        precisions = [
+            "fp16" if self._config.half_precision else "fp32",
+            *["int8"] * self._config.int8,
+        ]
+        config = BuildConfig.parse({"precisions": precisions, "batch_sizes": [self.goal.batch]})
+        toolchain, model, cache = Toolchain.that_runs(config), self.float_model(variant.name), None
+        if self._config.int8:
+            cache = self._quantized(variant, "tensorrt", []).file.with_name(CACHE)
+        engines = build_engines(model, cache, toolchain, model.file.parent)
+        return self._attempts(variant, [each for each in engines if each.exists])
+
+    def _quantized(self, variant: Variant, runtime: str, slower: Sequence[str]) -> Artifact:
+        """The guard gets what shrinking has left of the limit."""
+        model, limit = self.float_model(variant.name), self.goal.max_loss
+        allowance = max(limit - variant.loss, _LEAST_FOR_INT8 * max(limit, variant.loss), 0.25)
+        config = QuantizeConfig(backends=[runtime], max_loss=min(allowance, 100))
+        photographs, out = self._fitting(variant.name), model.file.parent
+        return quantize(model, photographs, config, out, slower=slower)[0]
+
+    def _attempts(
+        self, variant: Variant, models: Sequence[Artifact], in_float: Sequence[str] = ()
+    ) -> list[Attempt]:
+        attempts, aside = [], self.aside
+        exact = self._outputs(self.float_model(variant.name))
+        for model, gain in speedups(models, self.anchor, self.goal).items():
+            outputs, file = self._outputs(model), model.file.relative_to(self._folder)
+            attempts.append(
+                Attempt(
+                    model=replace(model, file=file, made_from=None),
+                    speedup=gain.value,
+                    stable=gain.stable,
+                    loss=variant.loss + aside.risk(outputs, exact),
+                    risk=aside.risk(outputs),
+                    agreement=100 * float(aside.task.agrees([outputs], [aside.expected]).mean()),
+                    in_float=list(in_float),
+                )
+            )
+        return attempts
+
+    def _run(self, model: Artifact) -> Array:
+        if model == self.anchor:
+            return self.aside.expected
+        photographs = self.aside.at(self._card_of(model.variant).preprocessing)
+        with open_artifact(model, allowed_threads(), self.goal.device) as runner:
+            return first_outputs(runner, photographs, model.batch)
+
+    def _fitting(self, variant: str) -> Dataset:
+        photographs = self._photographs.at(self._card_of(variant).preprocessing)
+        return photographs.thinned(_CALIBRATED_ON, _GUARDED_ON)
+
+    def _card_of(self, variant: str) -> Card:
+        return Description.load(self._folder / variant).card

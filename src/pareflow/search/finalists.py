@@ -1,0 +1,30 @@
+"""The folder that a search writes, as the steps after it read it."""
+
+from pathlib import Path
+
+from pareflow.models.artifact import Artifact, artifacts_in, checkpoint_artifact
+from pareflow.models.card import ONNX, Description
+from pareflow.prune.record import PruningRecord
+from pareflow.quantize.record import Quantization
+from pareflow.search.record import SearchRecord
+
+
+class Finalists:
+    """The mappings are by variant."""
+
+    def __init__(self, folder: Path) -> None:
+        self.record, self.models = SearchRecord.load(folder), artifacts_in(folder)
+        self.original = float_model(folder, self.record.variants[0].name)
+        homes = {each.variant: folder / each.variant for each in (self.original, *self.models)}
+        self.described = {name: Description.load(home) for name, home in homes.items()}
+        self.prunings = {n: found for n in homes if (found := PruningRecord.find(homes[n]))}
+        self.quantizations = {
+            each.variant: Quantization.load(homes[each.variant])
+            for each in self.models
+            if "int8" in each.precision
+        }
+
+
+def float_model(folder: Path, variant: str) -> Artifact:
+    checkpoint = checkpoint_artifact(folder / variant, variant)
+    return checkpoint.derived("onnxruntime", "fp32", checkpoint.file / ONNX)

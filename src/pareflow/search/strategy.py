@@ -1,0 +1,112 @@
+"""Which variant to make next, and which attempts deserve the evaluation photographs.
+
+A forecast from a few hundred photographs, which the model was often trained on, may be off by a
+factor of two or three. So the search does not home in on one model. It builds a ladder of them
+around the limit, and the evaluation picks the rung.
+"""
+
+import math
+from itertools import pairwise, product
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from pareflow.measure.statistics import pareto_front
+from pareflow.search.record import Attempt, Move, SearchRecord
+
+_GROWTH = 2  # a loss grows as this power of the logarithm of the speed-up
+# Of the boldest forecast that would turn out to be within the limit, over the limit.
+_LOG_TOLERANCE = NormalDist(math.log(1.3), 0.7)
+_SURELY_PAST = 2  # times the limit
+_LEAST_AIM = 0.25  # points
+_MOST_FINALISTS = 7
+
+
+class Ladder(NamedTuple):
+    first: float  # the speed-up to begin with. This and the step are for a limit of one point
+    step: float  # from the boldest rung to the next
+    least_promise: float  # the expected gain in speed, below which training is worth more
+
+
+REFITTED = Ladder(first=1.4, step=1.12, least_promise=0.004)
+DISTILLED = Ladder(first=2.5, step=1.5, least_promise=0.02)
+
+
+def next_rung(record: SearchRecord, ladder: Ladder) -> Move | None:
+    """Where it adds the most speed, by the chance that it is the boldest within the limit."""
+    aim, losses = _aim(record), _losses(record)
+    rungs, top = sorted({*losses, *map(math.log, record.fruitless)}), max(losses)
+    first, step = (math.log(each) * aim ** (1 / 3) for each in (ladder.first, ladder.step))
+    if len(rungs) == 1:
+        return Move(record.variants[0].name, math.exp(first))
+
+    def forecast(gain: float) -> float:
+        if gain > top > 0:
+            return float(losses[top] * (gain / top) ** _GROWTH)
+        return float(np.interp(gain, list(losses), list(losses.values())))
+
+    def chance(gain: float) -> float:
+        """That it is within the limit."""
+        if gain > top and gain in rungs:  # it cannot be had
+            return 0
+        return 1 - _LOG_TOLERANCE.cdf(math.log(max(forecast(gain) / aim, 1e-9)))
+
+    # Each has the rung below, the new one, and the chance that the one above will do.
+    gaps = product(pairwise(rungs), (2, 4, 8))
+    places = [(low, low + (high - low) / part, chance(high)) for (low, high), part in gaps]
+    if top == rungs[-1]:  # a step up, or as far as stays short of surely past
+        room = (0.9 * _SURELY_PAST * aim / max(losses[top], 1e-9)) ** (1 / _GROWTH)
+        places.append((top, min(top + step, top * room), 0))
+    promise = {
+        math.exp(new): (new - below) * (chance(new) - above)
+        for below, new, above in places
+        if below < new and below <= top and forecast(new) <= _SURELY_PAST * aim
+    }
+    if max(promise.values(), default=0) < ladder.least_promise:
+        return None
+    speedup = max(promise, key=promise.__getitem__)
+    # A student passes on what it has learnt. Refitting is best done from the original.
+    starts = [v for v in record.variants if v.training_minutes and v.speedup < speedup]
+    start = max(starts, key=lambda each: (each.speedup, -each.loss), default=record.variants[0])
+    return Move(start.name, speedup)
+
+
+def next_to_train(record: SearchRecord) -> Move | None:
+    """With the time that is left: the mildest variant that seems to lose too much."""
+    shrunken = sorted(record.variants[1:], key=lambda each: (each.speedup, each.loss))
+    if not shrunken:
+        return None
+    chosen = next((each for each in shrunken if each.loss > _aim(record)), shrunken[-1])
+    return Move(chosen.name, chosen.speedup, only_trains=True)
+
+
+def choose_finalists(record: SearchRecord) -> list[Attempt]:
+    """Safest first: the fastest float original, and each variant at its fastest."""
+    most = _SURELY_PAST * _aim(record)
+    hopeful = [each for each in record.attempts if each.loss <= most]
+    fastest = {}
+    for each in sorted(hopeful, key=lambda each: each.speedup):
+        is_unchanged = each.model.variant == record.variants[0].name
+        fastest[each.model.variant, is_unchanged and "int8" in each.model.precision] = each
+    front = pareto_front(fastest.values(), lambda each: (each.risk, -each.speedup))
+    while len(front) > _MOST_FINALISTS:  # the one whose neighbours are closest will be least missed
+        del front[min(range(2, len(front) - 1), key=lambda n: _spacing(front, n))]
+    return front
+
+
+def _spacing(front: list[Attempt], place: int) -> float:
+    return front[place + 1].speedup / front[place - 1].speedup
+
+
+def _aim(record: SearchRecord) -> float:
+    return max(record.max_loss, _LEAST_AIM)
+
+
+def _losses(record: SearchRecord) -> dict[float, float]:
+    """At each variant's fastest, by the logarithm of its speed-up, in order."""
+    losses: dict[float, float] = {}
+    for variant in sorted(record.variants, key=lambda each: each.speedup):
+        gain, fastest = math.log(variant.speedup), record.attempts_of(variant.name)[0]
+        losses[gain] = min(fastest.loss, losses.get(gain, math.inf))
+    return losses

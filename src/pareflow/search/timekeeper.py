@@ -1,0 +1,62 @@
+"""Fitting the search into its minutes, by how long each kind of work took last time."""
+
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Literal
+
+from pareflow.interrupts import time_limit
+from pareflow.search.record import SearchRecord
+
+Work = Literal["shrinking", "exporting", "quantizing", "publishing"]
+
+_SLOTS, _LEAST_SLOT = 4.5, 150  # the first answer has half of one. In seconds
+_LEAST_TRAINING = 30
+_MARGIN = 1.2
+_OVERRUN = 0.03  # of the whole, by which work that is under way may end late
+
+
+class Timekeeper:
+    """In seconds. It goes on from where `record` stopped, or else from `spent`."""
+
+    def __init__(self, record: SearchRecord, whole: float, spent: float) -> None:
+        self._durations, self._whole = record.durations, whole
+        self._started = time.monotonic() - (record.seconds or spent)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    @contextmanager
+    def timing(self, work: Work) -> Iterator[None]:
+        started = self.elapsed
+        yield
+        self._durations[work] = self.elapsed - started
+
+    def deadline(self) -> AbstractContextManager[None]:
+        return time_limit(self._left + _OVERRUN * self._whole)
+
+    def has_time(self, *, to_shrink: bool, to_train: bool) -> bool:
+        """For another variant."""
+        needed = self._takes("shrinking") * to_shrink + _LEAST_TRAINING * to_train
+        return self._left - self._finishing > needed
+
+    def end_of_slot(self, *, is_last: bool) -> float:
+        """For a variant that is begun now, so that the last one ends with the time."""
+        slots = round(self._left / max(self._whole / _SLOTS, _LEAST_SLOT))
+        return self.elapsed + self._left / (1 if is_last else max(slots, 1))
+
+    def training_minutes(self, end_of_slot: float) -> float:
+        least = min(_LEAST_TRAINING, self._left / 2)
+        return max(end_of_slot - self.elapsed - self._finishing, least, 1) / 60
+
+    @property
+    def _left(self) -> float:
+        return self._whole - self.elapsed - self._takes("publishing")
+
+    @property
+    def _finishing(self) -> float:
+        return _MARGIN * (self._takes("exporting") + self._takes("quantizing"))
+
+    def _takes(self, work: Work) -> float:
+        return self._durations.get(work, 0)

@@ -1,0 +1,157 @@
+"""The search itself, on real runtimes. Nothing here depends on which model is fastest."""
+
+import time
+from dataclasses import replace
+
+import networks
+import numpy as np
+import onnx
+import photographs
+import pytest
+from onnx_models import Builder, resnet
+
+from pareflow.errors import PareflowError
+from pareflow.images.preprocessing import Preprocessing
+from pareflow.interrupts import TimeUp, time_limit
+from pareflow.measure.timings import Speedup
+from pareflow.models.artifact import Artifact, onnx_artifact
+from pareflow.models.checkpoint import save_checkpoint
+from pareflow.models.export import export_onnx
+from pareflow.models.trust import trusting
+from pareflow.prune import kernel_times, shrinking
+from pareflow.prune.space import Product
+from pareflow.quantize.config import QuantizeConfig
+from pareflow.quantize.quantizer import quantize
+from pareflow.quantize.record import Quantization
+from pareflow.search import regions, searcher
+from pareflow.search.config import Goal, SearchConfig
+from pareflow.search.finalists import Finalists, float_model
+from pareflow.search.workshop import _like
+
+SMALL = Preprocessing(18, (16, 16))
+GOAL = Goal(max_loss=50, batch=1, threads=1, runtimes=["onnxruntime"], device="cpu", seconds=0.01)
+
+
+@pytest.fixture
+def search(tmp_path, monkeypatch):
+    """It stops at its first variant."""
+    model = networks.load("chain")
+    save_checkpoint(model, home := tmp_path / "original")
+    export_onnx(model, home / "model.onnx")
+    crops = photographs.textures(tmp_path, 40, model.card.preprocessing)
+    next_move = searcher._Searcher._next_move
+    monkeypatch.setattr(
+        searcher._Searcher, "_next_move", lambda s: None if s._record.variants[1:] else next_move(s)
+    )
+    monkeypatch.setattr(searcher, "DISTILLED", ladder := searcher.REFITTED._replace(first=1.05))
+    monkeypatch.setattr(searcher, "REFITTED", ladder)
+
+    def run(improved=lambda: None, **levers):
+        config, original = SearchConfig(**levers), float_model(tmp_path, "original")
+        with trusting(True):
+            folders = tmp_path / "out", tmp_path / "state"
+            searcher.search(home, original, crops, config, GOAL, *folders, improved=improved)
+        return Finalists(tmp_path / "out")
+
+    return run
+
+
+@pytest.mark.parametrize("forbidden", ["resize", "prune"])
+def test_a_lever_that_is_forbidden_is_not_used(search, tmp_path, forbidden):
+    record = search(int8=False, half_precision=False, distil=False, **{forbidden: False}).record
+    variant = record.variants[1]
+    assert {each.model.precision for each in record.attempts} == {"fp32"}
+    assert (variant.size == (16, 16)) == (forbidden == "resize")
+    assert (variant.speedup == variant.speedup_by_size) == (forbidden == "prune")
+    assert variant.macs < 1
+    assert not variant.training_minutes
+
+
+def test_a_model_that_cannot_be_pruned_is_still_resized(search, monkeypatch):
+    def refuse(*_):
+        raise PareflowError("No.")
+
+    monkeypatch.setattr("pareflow.prune.planning.Survey", refuse)
+    record = search(int8=False, distil=False).record
+    assert record.notes == ["It cannot be pruned. No."]
+    assert record.variants[1].size < (16, 16)
+
+
+def test_it_resumes_in_the_middle_of_a_variant_and_does_nothing_twice(search, monkeypatch, caplog):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(searcher.Timekeeper, "training_minutes", lambda *_: 0.03)
+    with monkeypatch.context() as patched:
+        patched.setattr("pareflow.search.workshop.Workshop.finish", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            search(int8=False)
+    caplog.set_level("INFO", "pareflow")
+    monkeypatch.setattr(shrinking.Shrinker, "carry_out", lambda *_: pytest.fail("shrunk again"))
+    record = search(int8=False).record
+    assert "resuming the search" in caplog.text
+    assert "resuming fine-tuning" in caplog.text
+    assert [each.model.variant for each in record.attempts] == ["original", "search-1"]
+
+
+def test_with_no_time_there_is_still_an_answer(search):
+    answers = []
+    found = search(minutes=1e-9, improved=lambda: answers.append(True))
+    assert [each.key for each in found.models] == [("original", "onnxruntime", "fp32")]
+    assert answers == [True]
+
+
+def test_a_deadline_stops_work_that_catches_every_exception():
+    def stubborn():
+        with time_limit(0.01):
+            try:
+                time.sleep(60)
+            except Exception:
+                pytest.fail("it was caught")
+
+    with pytest.raises(TimeUp):
+        stubborn()
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+def test_a_region_that_is_faster_in_float_stays_so(tmp_path, monkeypatch, runtime):
+    b = Builder()
+    model = replace(
+        onnx_artifact(b.save(tmp_path / "m.onnx", b.head(resnet(b)))), shape=SMALL.shape
+    )
+    crops = photographs.textures(tmp_path, 10, SMALL)
+    (scratch := tmp_path / "rough").mkdir()
+
+    def speedups(models, anchor, goal):
+        """As on a host where only the first convolution is better off in float."""
+
+        def gain(each):
+            graph = onnx.load(each.file).graph
+            reads = {node.op_type for node in graph.node if graph.input[0].name in node.input}
+            return 1.2 if anchor is model or reads == {"Conv"} else 0.9
+
+        return {each: Speedup(*[gain(each)] * 3, True) for each in models}
+
+    monkeypatch.setattr(regions, "speedups", speedups)
+    graphs = regions.RoughGraphs(model, crops, GOAL, scratch)
+    ((name, layers),) = graphs.best_placement([runtime], False, model).in_float.items()
+    quantize(
+        model, crops, QuantizeConfig(backends=[runtime], max_loss=None), scratch, slower=layers
+    )
+    why = [layer.in_float for layer in Quantization.load(scratch).graphs[runtime].layers]
+    assert (name, why[0], set(why[1:])) == ("the first layer", "faster so", {None})
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+def test_each_kind_of_kernel_is_timed_in_the_runtime_that_will_run_it(runtime, precision):
+    products = [
+        Product(64, 64, 1, (3, 3), (28, 28)),
+        Product(64, 64, 64, (3, 3), (28, 28)),
+        Product(512, 1000, 1, (1, 1), (1, 1)),
+    ]
+    like = Artifact("v", runtime, precision)
+    times = kernel_times._profile(products, 1, 1, lambda file: _like(like, file))
+    rates = np.divide(times, [each.macs for each in products])
+    # One that the runtime did not tell of would get the rate of the others together.
+    assert not np.isclose(rates, sum(times) / sum(each.macs for each in products), atol=0).any()

@@ -1,0 +1,75 @@
+import math
+
+import pytest
+
+from pareflow.models.artifact import Artifact
+from pareflow.search.record import Attempt, SearchRecord, Variant
+from pareflow.search.strategy import DISTILLED, REFITTED, choose_finalists, next_rung, next_to_train
+
+
+def attempt(variant, precision, speedup, loss):
+    return Attempt(Artifact(variant, "openvino", precision), speedup, True, loss, 2 * loss, 99)
+
+
+def climbed(ladder, loss_at, limit=1, most=math.inf, rungs=100):
+    """The record of a search in which no speed-up beyond `most` can be had."""
+    record = SearchRecord(limit, 200, [Variant("original", (8, 8))])
+    record.attempts += [attempt("original", "bf16", 2, 0), attempt("original", "int8", 4, 0.05)]
+    while len(record.variants) <= rungs and (move := next_rung(record, ladder)):
+        if move.speedup > most:
+            record.fruitless.append(move.speedup)
+            continue
+        name, loss = f"search-{len(record.variants)}", loss_at(math.log(move.speedup))
+        trained = ladder is DISTILLED
+        variant = Variant(
+            name, (8, 8), move.start, move.speedup, loss=loss, training_minutes=trained
+        )
+        record.variants.append(variant)
+        record.attempts.append(attempt(name, "int8", 4 * move.speedup, loss + 0.05))
+    return record
+
+
+@pytest.mark.parametrize("limit", [0.5, 1, 3])
+@pytest.mark.parametrize(
+    ("ladder", "at_one_point"), [(REFITTED, 1.2), (REFITTED, 1.9), (DISTILLED, 1.6), (DISTILLED, 6)]
+)
+def test_five_rungs_bracket_the_limit_and_one_within_it_is_near_the_best(
+    ladder, at_one_point, limit
+):
+    def loss_at(gain):
+        return (gain / math.log(at_one_point)) ** 2
+
+    rungs = climbed(ladder, loss_at, limit, rungs=5).variants
+    best = at_one_point ** math.sqrt(limit)
+    assert max(each.speedup for each in rungs if each.loss <= limit) > best / max(ladder.step, 1.2)
+
+
+@pytest.mark.parametrize("loss_at", [lambda gain: 0, lambda gain: 90, lambda gain: 3 * gain])
+def test_the_ladder_ends(loss_at):
+    assert 2 <= len(climbed(REFITTED, loss_at, most=3).variants) < 30
+
+
+def test_a_student_starts_from_the_boldest_milder_one_and_a_refit_from_the_original():
+    for ladder, starts in (
+        (DISTILLED, ["original", "search-1", "search-2"]),
+        (REFITTED, ["original"] * 3),
+    ):
+        rungs = climbed(ladder, lambda gain: gain / 10, rungs=3).variants[1:]
+        assert [each.start for each in rungs] == starts
+
+
+def test_the_time_left_goes_to_the_mildest_that_loses_too_much():
+    record = climbed(REFITTED, lambda gain: 3 * gain)
+    chosen = record.variant(next_to_train(record).start)
+    assert chosen.loss == min(each.loss for each in record.variants if each.loss > 1)
+
+
+def test_finalists_are_few_and_in_order_and_begin_with_the_safe_ones():
+    record = climbed(REFITTED, lambda gain: 5 * gain**2)
+    record.attempts += [attempt("original", "fp32", 1.1, 0), attempt("search-1", "bf16", 3, 0.5)]
+    finalists = choose_finalists(record)
+    assert len(record.variants) > len(finalists) == 7
+    assert [each.model.precision for each in finalists] == ["bf16"] + ["int8"] * 6
+    assert finalists[1].model.variant == "original"
+    assert sorted(finalists, key=lambda each: each.risk) == finalists
+    assert 1 < finalists[-1].loss <= 2
