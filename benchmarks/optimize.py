@@ -6,14 +6,12 @@ All are timed together, and scored on photographs that none of them has seen.
 import argparse
 import logging
 import math
-import sys
-import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from commands import run_pareflow
+from commands import run_cases, run_pareflow
 from peers import PEER_PHOTOGRAPHS, nncfs_graphs, onnx_runtimes_graphs
 
 from pareflow.backends.openvino.runner import float_precisions
@@ -124,27 +122,6 @@ def measure(name: str, given: argparse.Namespace, folder: Path) -> bool:
     return lead >= case.least_lead and is_within(qualities[shipped]) and minutes <= 1.1 * MINUTES
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("calibration", type=Path)
-    parser.add_argument("evaluation", type=Path, help="half of it judges, and half scores")
-    parser.add_argument(
-        "--clothes",
-        nargs=2,
-        type=Path,
-        metavar=("PHOTOGRAPHS", "MODEL"),
-        help="clothing-dataset-small, and a folder with weights.pt and classes.txt",
-    )
-    parser.add_argument("--only", action="append", choices=CASES, help="may be repeated")
-    parser.add_argument("--keep", type=Path, help="a new folder to leave the models in")
-    given, met = parser.parse_args(), []
-    logging.basicConfig(level=logging.ERROR)
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in given.only or [name for name in CASES if given.clothes or name != "clothes"]:
-            (folder := (given.keep or Path(scratch)) / name).mkdir(parents=True)
-            met.append(measure(name, given, folder))
-    sys.exit(not all(met))
-
-
 if __name__ == "__main__":
-    main()
+    logging.basicConfig(level=logging.ERROR)
+    run_cases(__doc__, CASES, measure)

@@ -4,13 +4,12 @@ Prints the accuracy lost, the speed-up in ONNX Runtime, and the command's minute
 """
 
 import argparse
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from commands import run_pareflow
+from commands import run_cases, run_pareflow
 
 from pareflow.backends.onnxruntime.backend import OnnxRuntimeRunner
 from pareflow.images.folders import find_photographs
@@ -111,26 +110,5 @@ def measure(name: str, given: argparse.Namespace, folder: Path) -> bool:
     return is_good and minutes <= MINUTES and gigabytes <= GIGABYTES
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("calibration", type=Path)
-    parser.add_argument("evaluation", type=Path, help="a folder per class")
-    parser.add_argument(
-        "--clothes",
-        nargs=2,
-        type=Path,
-        metavar=("PHOTOGRAPHS", "MODEL"),
-        help="clothing-dataset-small, and a folder with weights.pt and classes.txt",
-    )
-    parser.add_argument("--only", action="append", choices=CASES, help="may be repeated")
-    parser.add_argument("--keep", type=Path, help="a new folder to leave the models in")
-    given, met = parser.parse_args(), []
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in given.only or [name for name in CASES if given.clothes or name != "clothes"]:
-            (folder := (given.keep or Path(scratch)) / name).mkdir(parents=True)
-            met.append(measure(name, given, folder))
-    sys.exit(not all(met))
-
-
 if __name__ == "__main__":
-    main()
+    run_cases(__doc__, CASES, measure)

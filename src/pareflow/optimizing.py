@@ -1,27 +1,33 @@
 """A search with no workspace: it keeps a folder up to date with the report on its finalists."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import hashlib
+import logging
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
 from pareflow.delivery import TreeDelivery
+from pareflow.formats import sha256_of
 from pareflow.images.crops import Crops
 from pareflow.measure.config import LatencyConfig
+from pareflow.measure.host import describe_host
 from pareflow.measure.inputs import time_inputs
 from pareflow.measure.latency import time_artifacts
 from pareflow.measure.predictions import Predicted
 from pareflow.measure.scoring import Scorer
-from pareflow.models.artifact import ORIGINAL
-from pareflow.report.config import ReportConfig
+from pareflow.models.artifact import ORIGINAL, Artifact
+from pareflow.report.config import ANSWERS, ReportConfig
 from pareflow.report.folder import NAMES, write_report
 from pareflow.report.results import Results
 from pareflow.report.rows import rows_of
-from pareflow.search.config import Goal
+from pareflow.search.config import Goal, SearchConfig
 from pareflow.search.finalists import Finalists
+from pareflow.search.searcher import search
+
+logger = logging.getLogger(__name__)
 
 SEARCH = "search"  # the folder with the finalists
 DELIVERED = (SEARCH, *NAMES)
@@ -36,26 +42,57 @@ _OPTIONS = {
     "model.preprocessing": "--preprocessing",
     "model.weights": "--weights",
 }
+_LAST_TURNS = 10  # the last timing takes about this many times its seconds
 
 
-@dataclass(frozen=True)
-class Reporter:
+@dataclass
+class Optimization:
     """It does what the stages after `search` do, and scores each finalist only once."""
 
-    delivery: TreeDelivery
-    scratch: Path  # the search writes into a folder of this one
+    original: Artifact  # the float graph, in the folder of its checkpoint
     calibration: Crops
     evaluation: Crops
-    scorer: Scorer
+    config: SearchConfig
     goal: Goal
     limits: ReportConfig
-    parameters: Mapping[str, Mapping[str, Any]]
-    _scored: dict[tuple[str, str, str], Predicted] = field(default_factory=dict)
+    delivery: TreeDelivery
+    scratch: Path
 
-    def publish(self, seconds: float) -> Results:
+    def __post_init__(self) -> None:
+        sets = self.calibration, self.evaluation
+        self._scorer = Scorer(self.original, *sets, self.goal.device, self.scratch)
+        self._scored: dict[tuple[str, str, str], Predicted] = {}
+
+    def run(self, latency: LatencyConfig, spent: float) -> Results:
+        def show_the_best() -> None:
+            rows = self._publish(latency.updated(seconds=self.goal.seconds)).decision.rows
+            answers = (f"{name}, {rows[name].timing.title}" for name in ANSWERS)
+            logger.info("%s now holds: %s", self.delivery.folder, "; ".join(answers))
+
+        attempts = self.delivery.folder / ".pareflow-attempts"
+        search(
+            *(self.original.file.parent, self.original, self.calibration, self.config, self.goal),
+            out=self.scratch / SEARCH,
+            state=attempts / self._identity(),
+            spent=spent,
+            reserved=_LAST_TURNS * latency.seconds,
+            improved=show_the_best,
+        )
+        results = self._publish(latency)
+        shutil.rmtree(attempts)
+        return results
+
+    def _identity(self) -> str:
+        """A search resumes only with the very same inputs, though for any number of minutes."""
+        folders = self.original.file.parent, self.calibration.folder
+        files = [sha256_of(file) for folder in folders for file in sorted(folder.iterdir())]
+        inputs = files, self.config.updated(minutes=0), self.goal, describe_host()
+        return hashlib.sha256(repr(inputs).encode()).hexdigest()
+
+    def _publish(self, latency: LatencyConfig) -> Results:
         """Until there is a model of the name that is to be shipped, the proven one stands in."""
         self.delivery.replace(self.scratch, [SEARCH])
-        results = self._results(Finalists(self.delivery.folder / SEARCH), seconds)
+        results = self._results(Finalists(self.delivery.folder / SEARCH), latency)
         if self.limits.shipped_variant and not any(
             self.limits.ship in r.names for r in results.rows
         ):
@@ -65,13 +102,12 @@ class Reporter:
             self.delivery.replace(Path(draft), NAMES)
         return results
 
-    def _results(self, finalists: Finalists, seconds: float) -> Results:
-        described, goal = finalists.described, self.goal
+    def _results(self, finalists: Finalists, latency: LatencyConfig) -> Results:
+        described = finalists.described
         models = list({each.key: each for each in (finalists.original, *finalists.models)}.values())
         for model in (each for each in models if each.key not in self._scored):
-            (self._scored[model.key],) = self.scorer.scored([model], described[model.variant].card)
-        config = LatencyConfig(batch_sizes=[goal.batch], threads=goal.threads, seconds=seconds)
-        timings = time_artifacts(models, ORIGINAL, config, goal.device)
+            (self._scored[model.key],) = self._scorer.scored([model], described[model.variant].card)
+        timings = time_artifacts(models, ORIGINAL, latency, self.goal.device)
         original = np.array(self._scored[models[0].key].ranking)
         cards = {name: each.card for name, each in described.items()}
         return Results(
@@ -87,7 +123,7 @@ class Reporter:
             cards=cards,
             records=finalists.prunings,
             quantizations=finalists.quantizations,
-            parameters=self.parameters,
+            parameters={"search": self.config.model_dump(), "report": self.limits.model_dump()},
             search=finalists.record,
             input_times=time_inputs(self.evaluation, (c.preprocessing for c in cards.values())),
             home=self.delivery.folder,

@@ -94,6 +94,16 @@ def test_the_whole_protocol_is_run_in_turns_and_reported(clock, tmp_path):
     assert re.search(r"1\.0 +16→20, 3×3 +float32 matmul", text)
 
 
+@pytest.mark.parametrize("wait", [0, 100])
+@pytest.mark.filterwarnings("ignore:Precision loss")
+def test_a_speed_up_is_marked_if_other_work_had_a_core(clock, tmp_path, monkeypatch, wait):
+    monkeypatch.setattr("pareflow.measure.preemption.RunQueue.waited", lambda _: wait)
+    write_training_files(run({"a": costing(clock, 20), "b": costing(clock, 8)}, clock), tmp_path)
+    rows = csv.DictReader((tmp_path / "training.csv").read_text().splitlines())
+    assert {row["stable"] for row in rows} == {"false" if wait else "true"}
+    assert ("2.50, unstable" in next(tmp_path.glob("*.txt")).read_text()) == bool(wait)
+
+
 @pytest.mark.parametrize("milliseconds", [4, 14, 60, 220, 540])
 def test_a_capped_case_uses_its_time_and_no_more(clock, milliseconds):
     steps, started = [], clock.now

@@ -72,4 +72,4 @@ def test_finalists_are_few_and_in_order_and_begin_with_the_safe_ones():
     assert [each.model.precision for each in finalists] == ["bf16"] + ["int8"] * 6
     assert finalists[1].model.variant == "original"
     assert sorted(finalists, key=lambda each: each.risk) == finalists
-    assert 1 < finalists[-1].loss <= 2
+    assert 1 < finalists[-1].loss <= 2.5

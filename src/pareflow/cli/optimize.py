@@ -1,10 +1,6 @@
 """`optimize`."""
 
-import hashlib
-import logging
-import shutil
 import sys
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -17,14 +13,14 @@ from pareflow.delivery import TreeDelivery, drafting
 from pareflow.errors import PareflowError
 from pareflow.formats import sha256_of
 from pareflow.locks import host_lock
+from pareflow.measure.config import LatencyConfig, MeasureConfig
+from pareflow.measure.stopwatch import Stopwatch
+from pareflow.models.artifact import ORIGINAL
 from pareflow.models.trust import trusting
-from pareflow.report.config import ANSWERS, ReportConfig
+from pareflow.report.config import ReportConfig
 from pareflow.search.config import Goal, SearchConfig, is_searched
 from pareflow.sections import Device
 
-logger = logging.getLogger(__name__)
-
-_TURNS_OF_LAST_TIMING = 10  # as a rule, with the warming up
 _LIMITS = ReportConfig()
 
 
@@ -70,23 +66,21 @@ def optimize(
     trust: Trust = False,
 ) -> None:
     """Find the fastest version of a model within a loss. Writes index.html and recommended/."""
-    started = time.monotonic()
+    watch = Stopwatch().start()
     use_huge_pages()
     from pareflow.images.loading import photographs_in
     from pareflow.images.sets import Pool, write_sets
     from pareflow.images.sources import source_named
-    from pareflow.measure.config import LatencyConfig, MeasureConfig
-    from pareflow.measure.host import describe_host
-    from pareflow.measure.scoring import Scorer
-    from pareflow.models.artifact import ORIGINAL
     from pareflow.models.card import Description
-    from pareflow.optimizing import DELIVERED, SEARCH, Reporter
+    from pareflow.optimizing import DELIVERED, Optimization
     from pareflow.report.decision import row_named
     from pareflow.report.page import PAGE
     from pareflow.report.summary import SUMMARY
-    from pareflow.search.searcher import search
     from pareflow.tasks import TASKS
     from pareflow.tasks.quality import tell_what_they_can_prove
+
+    def pool(folder: Path, most: int) -> Pool:
+        return Pool(source_named(folder), photographs_in(folder, sha256_of), most)
 
     limits = _LIMITS.updated(max_accuracy_loss=max_loss, min_agreement=min_agreement, ship=ship)
     if (named := limits.shipped_variant) and named != ORIGINAL and not is_searched(named):
@@ -100,53 +94,20 @@ def optimize(
             raise PareflowError(f"{output} lies among the photographs. Choose another folder.")
     require_task(task)
     runtimes = MeasureConfig.parse({"runtimes": runtime} if runtime else {}, "--runtime").runtimes
-    goal = Goal(
-        max_loss, batch, threads, runtimes, device, LatencyConfig(seconds=seconds).brief_seconds
-    )
+    latency = LatencyConfig(batch_sizes=[batch], threads=threads, seconds=seconds)
+    goal = Goal(max_loss, batch, threads, runtimes, device, latency.brief_seconds)
     delivery = TreeDelivery(output, DELIVERED, inputs=[Path(source), weights, images, evaluation])
-    waiting = time.monotonic()
-    with host_lock(exclusive=True), drafting(output) as scratch:
-        started += time.monotonic() - waiting
-        pools = [
-            Pool(source_named(folder), photographs_in(folder, sha256_of), most)
-            for folder, most in (
-                (images, max_images),
-                (evaluation or images, max_evaluation_images),
-            )
-        ]
-        original = store_original(
-            source, weights, preprocessing, trust, stored := scratch / "model"
-        )
-        card = Description.load(stored).card
+    watch.stop()  # waiting for the host takes none of the minutes
+    with host_lock(exclusive=True), drafting(output) as scratch, watch:
+        pools = pool(images, max_images), pool(evaluation or images, max_evaluation_images)
+        original = store_original(source, weights, preprocessing, trust, scratch / "model")
+        card = Description.load(original.file.parent).card
         labeller = TASKS[card.task].labeller(card.outputs, card.class_names, classes)
-        calibration, judging = write_sets(scratch, pools[0], pools[1], card.preprocessing, labeller)
-        tell_what_they_can_prove(judging)
-
-        # It resumes only with the very same inputs, though for any number of minutes.
-        files = sorted(f for each in (stored, calibration.folder) for f in each.iterdir())
-        inputs = config.updated(minutes=0).model_dump(), goal, describe_host()
-        key = hashlib.sha256(repr((inputs, [*map(sha256_of, files)])).encode()).hexdigest()
-        state = output / ".pareflow-attempts" / key
-        parameters = {"search": config.model_dump(), "report": limits.model_dump()}
-        scorer = Scorer(original, calibration, judging, device, scratch)
-        reporter = Reporter(
-            delivery, scratch, calibration, judging, scorer, goal, limits, parameters
-        )
-
-        def show_the_best() -> None:
-            rows = reporter.publish(goal.seconds).decision.rows
-            answers = (f"{name}, {rows[name].timing.title}" for name in ANSWERS)
-            logger.info("%s now holds: %s", output, "; ".join(answers))
-
+        sets = write_sets(scratch, *pools, card.preprocessing, labeller)
+        tell_what_they_can_prove(sets[1])
         with trusting(card.source):
-            search(
-                *(stored, original, calibration, config, goal, scratch / SEARCH, state),
-                spent=time.monotonic() - started,
-                reserved=_TURNS_OF_LAST_TIMING * seconds,
-                improved=show_the_best,
-            )
-            results = reporter.publish(seconds)
-    shutil.rmtree(state.parent)
+            optimization = Optimization(original, *sets, config, goal, limits, delivery, scratch)
+            results = optimization.run(latency, spent=watch.elapsed)
     summary = (output / SUMMARY).read_text(encoding="utf-8")
     sys.stdout.write(f"\n{summary}\nThe report is {(output / PAGE).resolve()}\n")
     if named:

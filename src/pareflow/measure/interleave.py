@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from pareflow.backends.runner import SelfTimed
 from pareflow.denormals import denormals_flushed
-from pareflow.measure.preemption import RunQueue, thread_statistics
+from pareflow.measure.preemption import TOLERATED_WAIT, RunQueue, thread_statistics
 from pareflow.measure.stopwatch import Stopwatch
 
 ROUNDS = 20
@@ -23,7 +23,6 @@ _WARM_UP_CALLS = 5  # TorchScript and cuDNN tune themselves during the first few
 _LEAD_IN = 0.2  # untimed calls at the start of a turn, as a share of the timed ones
 GPU_WARM_UP = 0.2  # seconds of work, for clocks that dropped while the GPU was idle
 _GPU_IDLE = 0.02
-_TOLERATED_WAIT = 0.05  # of a call's time
 _TRIES = 3  # for each sample
 
 
@@ -89,7 +88,7 @@ def take_turn(
     spoilt: list[float] = []
     while len(clean) < count and len(clean) + len(spoilt) < _TRIES * count:
         seconds, wait = timed(), waited()
-        if wait <= _TOLERATED_WAIT * seconds:
+        if wait <= TOLERATED_WAIT * seconds:
             clean.append(seconds)
             continue
         # A wait is told when it ends, and the other threads may have finished calls meanwhile.

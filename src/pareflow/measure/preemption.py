@@ -7,6 +7,8 @@ from pathlib import Path
 
 from pareflow.backends.runner import Closing
 
+TOLERATED_WAIT = 0.05  # of the time measured
+
 
 def thread_statistics(process: int) -> dict[Path, bytes]:
     """The scheduler's file for each thread, and its content, which changes as the thread runs."""

@@ -53,9 +53,9 @@ def for_speedup(
             timings = time_onnx_files(
                 files, batch_sizes=[batch], threads=threads, device="cpu", seconds=2
             )
-            before, after = (timing.percentile(50) for timing in timings.timings)
-            logger.info("a candidate runs %.2f times as fast, on the CPU", before / after)
-            return after / before
+            before, after = timings.timings
+            logger.info("a candidate is %s as fast, on the CPU", gain := after.speedup_over(before))
+            return 1 / gain.value
 
         smallest = planner.space_at(scales[-1][-1])
         best = Plan(scales[-1][-1], smallest.cheapest(time_in(smallest)), math.inf)

@@ -4,24 +4,24 @@ from datetime import datetime
 from pathlib import Path
 
 from pareflow.measure.statistics import ratio_of_means
+from pareflow.measure.timings import Speedup
 from pareflow.measure.training.results import OK, Case, Run, Spread, TrainingResults
 from pareflow.report.spreadsheet import with_interval, write_csv
 from pareflow.report.text import text_table
-from pareflow.tasks.intervals import Estimate
 
 _PARTS = ("forward", "backward", "update", "total")
 
 
-def speedup_of(case: Case, results: TrainingResults) -> Estimate | None:
+def speedup_of(case: Case, results: TrainingResults) -> Speedup | None:
     """Over the unpruned model, with the same kind of convolution and the same batch size."""
     key = results.baseline, case.convolution, case.batch
     baseline = next(c for c in results.cases if (c.variant, c.convolution, c.batch) == key)
     if case.status != OK or baseline.status != OK:
         return None
     if case is baseline:
-        return Estimate(1, 1, 1)
+        return Speedup(1, 1, 1, case.stable)
     before, after = ([Spread.of(p, "total").mean for p in c.profiles] for c in (baseline, case))
-    return ratio_of_means(before, after)
+    return Speedup(*ratio_of_means(before, after), case.stable and baseline.stable)
 
 
 def settings_of(results: TrainingResults) -> dict[str, str]:
@@ -75,6 +75,7 @@ def _times(runs: list[Run]) -> dict[str, object]:
 
 
 def _summary(case: Case, results: TrainingResults) -> dict[str, object]:
+    speedup = speedup_of(case, results)
     return {
         **_key(case),
         "status": case.status,
@@ -82,12 +83,13 @@ def _summary(case: Case, results: TrainingResults) -> dict[str, object]:
         "profiles": len(case.profiles),
         "runs": len(case.runs),
         **_times(case.runs),
-        **with_interval("speedup", speedup_of(case, results), digits=3),
+        **with_interval("speedup", speedup and speedup.estimate, digits=3),
         "params": case.params,
         "peak_bytes": case.peak_bytes if case.runs else None,
         "kernels": "; ".join(case.kernels),
         "device": results.device,
         "host": results.host.name,
+        "stable": str((speedup or case).stable).lower() if case.runs else None,
     }
 
 
@@ -107,6 +109,10 @@ def _text(results: TrainingResults) -> str:
     return "\n\n".join(f"{title}\n{'=' * len(title)}\n{body}\n" for title, body in sections.items())
 
 
+def _marked(speedup: Speedup) -> str:
+    return f"{speedup.value:.2f}{'' if speedup.stable else ', unstable'}"
+
+
 def _summary_line(case: Case, results: TrainingResults) -> list[object]:
     measured = [""] * 6
     if case.status == OK:
@@ -114,7 +120,7 @@ def _summary_line(case: Case, results: TrainingResults) -> list[object]:
         measured = [
             f"{len(case.profiles)} × {len(case.profiles[0])}",
             *(f"{case.spread(part).mean:.2f}" for part in ("forward", "backward", "total")),
-            f"{speedup.value:.2f}" if speedup else "",
+            _marked(speedup) if speedup else "",
             f"{case.peak_bytes / 1e6:.1f}",
         ]
     return [*_key(case).values(), f"{case.params:,}", *measured, case.status]
@@ -129,10 +135,12 @@ def _detail(case: Case, results: TrainingResults) -> str:
         f"{len(case.profiles[0])} runs",
         "Parameters": f"{case.params:,}",
         f"Peak {memory}": f"{case.peak_bytes / 1e6:.1f} MB",
-        "Speed-up": f"{speedup.value:.2f}" if speedup else "the unpruned model was not measured",
+        "Speed-up": _marked(speedup) if speedup else "the unpruned model was not measured",
     }
     if speedup and speedup.low < speedup.high:
-        facts["Speed-up"] += f" (95% interval: {speedup.low:.2f} to {speedup.high:.2f})"
+        facts["Speed-up"] += " (95% interval: {1:.2f} to {2:.2f})".format(
+            *speedup.estimate.rounded(2)
+        )
     profiles = [*enumerate(case.profiles, 1), ("all", case.runs)]
     times = [
         [name, *("{:.2f} / {:.2f} / {:.2f}".format(*Spread.of(runs, part)) for part in _PARTS)]

@@ -49,9 +49,12 @@ class Bench:
     def float_model(self, variant: str) -> Artifact:
         return float_model(self._folder, variant)
 
-    def forecast(self, outputs: Array) -> float:
-        """For a shrunken model in float, from its outputs on the photographs set aside."""
-        if (risk := self.aside.risk(outputs)) == RUINED:
+    def forecast(self, outputs: Array, distilled: bool) -> float:
+        """For a shrunken model in float, from its outputs on the photographs set aside.
+
+        A refitted model knows nothing that the original does not, so all its changes count.
+        """
+        if (risk := self.aside.risk(outputs)) == RUINED or not distilled:
             return risk
         return self.aside.task.forecast_loss(self.aside.expected, outputs, self.aside.labels)
 

@@ -17,8 +17,8 @@ from pareflow.search.record import Attempt, Move, SearchRecord
 
 _GROWTH = 2  # a loss grows as this power of the logarithm of the speed-up
 # Of the boldest forecast that would turn out to be within the limit, over the limit.
-_LOG_TOLERANCE = NormalDist(math.log(1.3), 0.7)
-_SURELY_PAST = 2  # times the limit
+_LOG_TOLERANCE = NormalDist(0, 0.9)
+_SURELY_PAST = 2.5  # times the limit
 _LEAST_AIM = 0.25  # points
 _MOST_FINALISTS = 7
 
@@ -29,7 +29,7 @@ class Ladder(NamedTuple):
     least_promise: float  # the expected gain in speed, below which training is worth more
 
 
-REFITTED = Ladder(first=1.4, step=1.12, least_promise=0.004)
+REFITTED = Ladder(first=1.3, step=1.14, least_promise=0.004)
 DISTILLED = Ladder(first=2.5, step=1.5, least_promise=0.02)
 
 

@@ -126,7 +126,7 @@ class Workshop:
         record.save(folder)
 
     def _forecast(self, model: Classifier) -> float:
-        return self._bench.forecast(outputs_set_aside(model, self._photographs))
+        return self._bench.forecast(outputs_set_aside(model, self._photographs), self._trains)
 
     def _surveyed(
         self, start: str, fastest: Artifact, levers: SearchConfig

@@ -51,7 +51,7 @@ class Task(ABC):
 
     @abstractmethod
     def forecast_loss(self, expected: Array, actual: Array, labels: Sequence[int] | None) -> float:
-        """The points that a refitted or distilled model loses, whose changes are not all harm."""
+        """The points that a distilled model loses, whose changes are not all harm."""
 
     @abstractmethod
     def distillation_loss(self, sample: "Tensor") -> DistillationLoss:

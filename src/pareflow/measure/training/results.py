@@ -7,6 +7,7 @@ import numpy as np
 
 from pareflow.formats import Stored
 from pareflow.measure.host import Host
+from pareflow.measure.preemption import TOLERATED_WAIT
 from pareflow.measure.training.config import TrainingConfig
 
 OK = "ok"
@@ -56,6 +57,11 @@ class Case:
     profiles: list[list[Run]] = field(default_factory=list)
     peak_bytes: int = 0
     layers: list[LayerTime] = field(default_factory=list)
+    waited: float = 0  # the share of its profiles for which other work had one of its cores
+
+    @property
+    def stable(self) -> bool:
+        return self.waited <= TOLERATED_WAIT
 
     @property
     def runs(self) -> list[Run]:

@@ -1,12 +1,15 @@
 """Measuring one case: as much of the protocol as its time allows."""
 
 import math
+import os
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
 from statistics import median
 from typing import TypeVar
 
+from pareflow.measure.preemption import RunQueue, thread_statistics
+from pareflow.measure.stopwatch import Stopwatch
 from pareflow.measure.training.layers import time_layers
 from pareflow.measure.training.results import Case, LayerTime, Run
 from pareflow.measure.training.step import TrainingStep
@@ -48,16 +51,21 @@ class Trial:
         yield
 
         profiles: list[list[Run]] = []
+        waited, in_profiles = 0.0, Stopwatch()
         for _ in range(asked.profiles):
             if not profiles or self._fits(runs + 1, allowed):
-                profiles.append(self._spend(self._step.run, runs))
+                with RunQueue(thread_statistics(os.getpid())) as queue, in_profiles:
+                    profiles.append(self._spend(self._step.run, runs))
+                    waited += queue.waited()
             yield
 
         passes: list[list[LayerTime]] = []
         while not passes or (len(passes) < asked.profiles and self._fits(1, allowed)):
             passes += self._spend(partial(time_layers, self._step))
         case = replace(case, warmups=warmups, profiles=profiles, layers=_medians(passes))
-        return replace(case, peak_bytes=self.peak_bytes)
+        return replace(
+            case, peak_bytes=self.peak_bytes, waited=round(waited / in_profiles.elapsed, 4)
+        )
 
     def _fits(self, steps: int, seconds: float) -> bool:
         return self._watch.elapsed + steps * self.step_seconds <= seconds
