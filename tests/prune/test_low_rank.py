@@ -65,6 +65,29 @@ def test_each_spatial_fit_improves_on_the_last():
     assert errors[-1] < 0.9 * errors[0]
 
 
+def test_int8_between_two_factors_loses_far_less_than_in_the_whitened_basis():
+    torch.manual_seed(0)
+    spreads = 0.7 ** torch.arange(24.0)
+    patches, weight = torch.randn(4000, 24) * spreads, torch.randn(32, 24)
+    low_rank = LowRank("rank", (1, 1), patches.T.cov(), torch.eye(32))
+
+    def rounding_error(factors):
+        between = patches @ factors.first.T
+        step = between.abs().max() / 127
+        return (((between / step).round() * step - between) @ factors.second[:, 0].T).square().sum()
+
+    whitened = low_rank.complete(low_rank.spectrum(weight)[0][:16], weight)
+    balanced = low_rank.fit(weight, 16)
+    torch.testing.assert_close(*map(low_rank.product, (balanced, whitened)), atol=1e-3, rtol=0)
+    assert rounding_error(balanced) < rounding_error(whitened) / 2.5
+
+
+@pytest.mark.parametrize("form", ["rank", "spatial"])
+def test_two_factors_of_a_dead_layer_are_zero(form):
+    low_rank = LowRank(form, (3, 3), 1e-12 * torch.eye(36), 1e-12 * torch.eye(4))
+    assert not low_rank.product(low_rank.fit(torch.zeros(4, 36), 3)).any()
+
+
 def test_cp_finds_more_terms_than_the_layer_has_channels():
     torch.manual_seed(0)
     patches, importance = covariance(9 * 16), covariance(16)

@@ -14,6 +14,7 @@ from pareflow.prune.covariances import kronecker_factors, root
 from pareflow.prune.products import times_transposed
 
 _CONJUGATE_STEPS = 3
+_LEAST_SHARE = 1e-6  # of the average importance, which even a useless direction is given
 
 
 class Factors(NamedTuple):
@@ -61,9 +62,9 @@ class LowRank:
         """Exact for one tap. For more, each call improves each factor of `start` once."""
         if start is None or self._taps == 1:
             start = self.complete(self.spectrum(weight)[0][:rank], weight)
-        if self._taps == 1:
-            return start
-        return self.complete(self._improve_first(start, weight), weight)
+        if self._taps > 1:
+            start = self.complete(self._improve_first(start, weight), weight)
+        return self._balanced(start)
 
     def complete(self, first: Tensor, weight: Tensor) -> Factors:
         """The exact best second factor for this first one."""
@@ -83,6 +84,22 @@ class LowRank:
         """The weights that the factors amount to."""
         by_tap = factors.second @ factors.first
         return by_tap.view(len(by_tap), self._taps, self._rows, -1).transpose(1, 2).flatten(1)
+
+    def _balanced(self, whitened: Factors) -> Factors:
+        """The same product, in the basis that loses least when int8 rounds what lies between.
+
+        There, each direction varies as much as it matters (Mullis and Roberts, 1976), and a
+        rotation spreads them over the channels, which share one range.
+        """
+        first, second = whitened
+        weighted = (self._importance @ second.flatten(1)).view_as(second).flatten(0, 1)
+        squares, directions = torch.linalg.eigh(weighted.T @ second.flatten(0, 1))
+        scales = ((squares / (squares.mean() + 1e-30)).clamp(min=_LEAST_SHARE) ** 0.25).flip(0)
+        fourier = torch.fft.fft(torch.eye(len(first)), norm="ortho")
+        directions, hartley = directions.flip(1), fourier.real - fourier.imag
+        return Factors(
+            hartley @ (directions * scales).T @ first, second @ (directions / scales) @ hartley.T
+        )
 
     def _improve_first(self, factors: Factors, weight: Tensor) -> Tensor:
         """Its normal equations are too large to write down, so: conjugate gradients."""
