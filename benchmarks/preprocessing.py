@@ -18,8 +18,15 @@ from timm.data.transforms_factory import create_transform
 from pareflow import Stopwatch
 from pareflow.arrays import Array
 from pareflow.images.classes import ClassIndex
-from pareflow.images.loading import decode_for, photographs_in, read_photograph
-from pareflow.images.transforms import Pixels, preprocess, preprocess_decoded, resized_shape
+from pareflow.images.cropping import cropped
+from pareflow.images.loading import Photograph, decode_for, photographs_in, read_photograph
+from pareflow.images.transforms import (
+    Pixels,
+    normalise,
+    preprocess,
+    preprocess_decoded,
+    resized_shape,
+)
 from pareflow.models.loading import load_model
 
 TARGET = 99.5  # agreement with the reference, in percent
@@ -50,7 +57,9 @@ def main() -> None:
 
     routes: dict[str, Callable[[Path], Array]] = {
         "timm": lambda file: reference(Image.open(file).convert("RGB")).numpy(),
-        "pareflow": lambda file: preprocess(read_photograph(file), preprocessing),
+        "pareflow": lambda file: normalise(
+            cropped(Photograph(file.name, file, ""), preprocessing).pixels, preprocessing
+        ),
         "Predictor": lambda file: preprocess_decoded(
             decode_for(file, preprocessing), preprocessing
         ),
@@ -60,7 +69,7 @@ def main() -> None:
     with NamedTemporaryFile(suffix=".jpg") as large, torch.inference_mode():
         for photograph in photographs_in(arguments.photographs, digest=str):
             labels.append(classes.index(photograph.class_folder or ""))
-            cv2.imwrite(large.name, enlarged(photograph.read()[0], grain))
+            cv2.imwrite(large.name, enlarged(photograph.decode().pixels, grain))
             for size, file in (("as stored", photograph.file), ("enlarged", Path(large.name))):
                 watch, inputs = Stopwatch(clock=time.thread_time).start(), []
                 for route in routes.values():

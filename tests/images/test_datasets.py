@@ -13,12 +13,12 @@ from pareflow.flow.digests import Digests
 from pareflow.images import folders
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
-from pareflow.images.loading import photographs_in, read_photograph
+from pareflow.images.loading import Photograph, photographs_in, read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sample import sample_photographs
 from pareflow.images.sets import Pool, draw_from_folder, write_sets
 from pareflow.images.sources import cropped_again, find_source
-from pareflow.images.transforms import preprocess
+from pareflow.images.transforms import preprocess, resize_and_crop
 
 SMALL = Preprocessing(18, (16, 16))
 NAMES = list(photographs.COLOURS)
@@ -217,6 +217,25 @@ def test_a_fixed_cameras_frames_are_not_copies(draw, tmp_path, suffix):
         Image.fromarray(frame).save(folder / f"{number}.{suffix}", quality=90)
     sets = draw(tmp_path / "frames0", tmp_path / "frames1", preprocessing=Preprocessing())
     assert list(map(len, sets)) == [6, 6]
+
+
+def test_a_cameras_large_files_give_the_same_crops_and_the_same_copies(draw, tmp_path):
+    scene, random = (
+        np.asarray(scenes("evaluation")[0].resize((1203, 901))),
+        np.random.default_rng(0),
+    )
+    for number in range(6):
+        frame = (scene + random.normal(0, 3, scene.shape)).clip(0, 255).astype(np.uint8)
+        (folder := tmp_path / f"frames{number % 2}").mkdir(exist_ok=True)
+        Image.fromarray(frame).save(folder / f"{number}.jpg", quality=90)
+    Image.open(tmp_path / "frames0/0.jpg").save(tmp_path / "frames1/again.jpg", quality=90)
+    Image.open(tmp_path / "frames0/2.jpg").save(tmp_path / "frames1/lossless.png")
+    own = Preprocessing(80, (72, 72))
+    assert Photograph("", tmp_path / "frames0/0.jpg", "").decode(200).reduction == 4
+    first, second = draw(tmp_path / "frames0", tmp_path / "frames1", preprocessing=own)
+    assert (len(first), sorted(second.names)) == (3, ["1.jpg", "3.jpg", "5.jpg"])
+    exact = resize_and_crop(read_photograph(tmp_path / "frames1" / second.names[0]), own)
+    assert np.abs(second.pixels(0) - exact.astype(int)).mean() < 0.6
 
 
 @pytest.mark.parametrize(("copies", "left"), [("similar", 5), ("identical", 6)])

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pareflow.images.transforms import Pixels
+from pareflow.images.transforms import Decoded, Pixels
 
 _SIDE = 24
 _MOST_RELATIVE_DIFFERENCE = 0.15  # of the contrast, or any two plain pictures would be copies
@@ -23,10 +23,11 @@ class PerceptualHash(NamedTuple):
     encoding: int
     colour: NDArray[np.float32]
     thumbnail: NDArray[np.float32]  # grey, less its mean
-    grain: NDArray[np.uint8]  # single pixels
+    grain: NDArray[np.int16]  # single pixels, times the reduction, which has averaged their noise
 
     @classmethod
-    def of(cls, photograph: Pixels, crop: Pixels, encoding: str) -> Self:
+    def of(cls, decoded: Decoded, crop: Pixels) -> Self:
+        photograph = decoded.pixels
         # Averaging would enlarge a very small picture in blocks.
         method = cv2.INTER_AREA if min(photograph.shape[:2]) >= 2 * _SIDE else cv2.INTER_CUBIC
         small = cv2.resize(photograph, (2 * _SIDE, 2 * _SIDE), interpolation=method)
@@ -34,10 +35,10 @@ class PerceptualHash(NamedTuple):
         grain = cv2.resize(photograph, (_SIDE, _SIDE), interpolation=cv2.INTER_NEAREST)
         return cls(
             exact=hashlib.sha256(crop.tobytes()).hexdigest(),
-            encoding=hash((photograph.shape, encoding)),
+            encoding=hash((photograph.shape, decoded.encoding)),
             colour=small.mean((0, 1), np.float32),
             thumbnail=np.asarray(grey - grey.mean(), np.float32),
-            grain=np.asarray(grain[..., 1].ravel(), np.uint8),
+            grain=grain[..., 1].ravel().astype(np.int16) * np.int16(decoded.reduction),
         )
 
 

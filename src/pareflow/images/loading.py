@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
@@ -34,12 +33,13 @@ class Photograph:
     def class_folder(self) -> str | None:
         return class_folder_of(self.name)
 
-    def read(self) -> tuple[Pixels, str]:
-        """With its format and, for a JPEG, the tables that its quality sets."""
-        (image, _), encoding = _decode(self.file)
-        pixels = _pixels_of(image)
-        top, left, side = self.window or (0, 0, max(pixels.shape))
-        return pixels[top : top + side, left : left + side], encoding
+    def decode(self, least_side: int | None = None) -> Decoded:
+        """A large JPEG comes at a fraction of its size, if that leaves `least_side`."""
+        if self.window is None:
+            return _decode(self.file, least_side)
+        whole, (top, left, side) = _decode(self.file), self.window
+        square = whole.image.crop((left, top, left + side, top + side))
+        return whole._replace(image=square, extent=square.size)
 
 
 def photographs_in(folder: Path, digest: Callable[[Path], str]) -> list[Photograph]:
@@ -52,19 +52,15 @@ def read_photograph(file: Path) -> Pixels:
     By Pillow, as in training. OpenCV cannot tell a size before it decodes, and darkens a TIFF by
     its alpha.
     """
-    return _pixels_of(_decode(file)[0].image)
+    return _decode(file).pixels
 
 
 def decode_for(file: Path, preprocessing: Preprocessing) -> Decoded:
-    """The same in red-green-blue, for serving: a large JPEG comes at a fraction of its size."""
-    return _decode(file, max(as_pair(preprocessing.resize)))[0]
+    """For serving: a large JPEG comes at the least fraction of its size that will do."""
+    return _decode(file, max(as_pair(preprocessing.resize)))
 
 
-def _pixels_of(image: Image.Image) -> Pixels:
-    return np.asarray(cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR))
-
-
-def _decode(file: Path, least_side: int | None = None) -> tuple[Decoded, str]:
+def _decode(file: Path, least_side: int | None = None) -> Decoded:
     too_large = f"{file} has over {MAX_PIXELS // 10**6} million pixels, the limit."
     if file.suffix.lower() in NOT_READ:
         raise UnreadableError(f"{file} is in a format that is not read. Convert it to JPEG or PNG.")
@@ -72,12 +68,13 @@ def _decode(file: Path, least_side: int | None = None) -> tuple[Decoded, str]:
         with opened(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            encoding = f"{image.format} {getattr(image, 'quantization', '')}"
-            extent = _drafted(image, least_side) if least_side else None
+            encoding = f"{image.format} {image.size} {getattr(image, 'quantization', '')}"
+            width, extent = image.width, _drafted(image, least_side) if least_side else None
+            reduction = round(width / image.width)
             ImageOps.exif_transpose(image, in_place=True)
             image.load()
             rgb = image if image.mode == "RGB" else _in_8_bits(image).convert("RGB")
-            return Decoded(rgb, extent or rgb.size), encoding
+            return Decoded(rgb, extent or rgb.size, encoding, reduction)
     except Image.DecompressionBombError:
         raise UnreadableError(too_large) from None
     except Exception as error:  # each of its decoders fails in its own way

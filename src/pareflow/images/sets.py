@@ -11,12 +11,12 @@ from typing import Literal
 from pareflow.errors import PareflowError, some_of
 from pareflow.images.classes import AmbiguousOrderError, ClassIndex
 from pareflow.images.config import Archive
-from pareflow.images.copies import PerceptualHash, Seen
+from pareflow.images.copies import Seen
+from pareflow.images.cropping import cropping
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.draw import calibration_order, class_spread_order
 from pareflow.images.loading import Photograph, UnreadableError, photographs_in
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.images.transforms import resize_and_crop
 
 logger = logging.getLogger(__name__)
 
@@ -128,29 +128,29 @@ def _draw(
     preprocessing: Preprocessing,
     taken: Seen,
 ) -> tuple[Crops, Seen]:
-    """Crop one photograph at a time, up to the limit, passing over copies and those in `taken`."""
+    """Crop photographs up to the limit, passing over copies and those in `taken`."""
     _require_one_class_a_file(pool, labels)
     chosen: list[Photograph] = []
     matches = Seen.similar if pool.copies == "similar" else Seen.identical
     seen, files = Seen(min(pool.limit, len(order))), set[str]()
     unreadable, withheld, copies = [], len(pool.photographs) - len(order), 0
     folder.mkdir(parents=True)
-    with (folder / PIXELS).open("wb") as stream:
-        for photograph in order:
+    with (folder / PIXELS).open("wb") as stream, cropping(order, preprocessing) as results:
+        for photograph, pending in zip(order, results, strict=True):
             if len(chosen) == pool.limit:
                 break
             if photograph.digest in files:
+                pending.cancel()
                 copies += 1
                 continue
             try:
-                pixels, encoding = photograph.read()
+                crop, hashed = pending.result()
             except UnreadableError as error:
                 logger.warning("%s It is left out.", error)
                 unreadable.append(photograph.name)
                 continue
             files.add(photograph.digest)
-            crop, label = resize_and_crop(pixels, preprocessing), labels.get(photograph)
-            hashed = PerceptualHash.of(pixels, crop, encoding)
+            label = labels.get(photograph)
             for twin in (chosen[number] for number in seen.identical(hashed)):
                 if labels.get(twin) != label:
                     raise _two_classes(pool, twin, photograph)
@@ -192,7 +192,7 @@ def _require_one_class_a_file(pool: Pool, labels: Mapping[Photograph, int]) -> N
     for photograph, label in labels.items():
         if labels[other := first.setdefault(photograph.digest, photograph)] != label:
             with suppress(UnreadableError):  # as two empty files are
-                photograph.read()
+                photograph.decode()
                 raise _two_classes(pool, other, photograph)
 
 

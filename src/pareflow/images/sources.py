@@ -8,12 +8,12 @@ from tempfile import TemporaryDirectory
 from typing import Literal
 
 from pareflow.images.config import BUILT_IN_PHOTOGRAPHS, Archive
+from pareflow.images.cropping import cropping
 from pareflow.images.crops import PIXELS, Crops
 from pareflow.images.imagenette import IMAGENETTE, fetch_imagenette
 from pareflow.images.loading import Photograph, photographs_in
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sample import sample_photographs
-from pareflow.images.transforms import resize_and_crop
 from pareflow.sections import locate
 
 Role = Literal["calibration", "evaluation"]
@@ -50,7 +50,7 @@ def cropped_again(evaluation: Crops, preprocessing: Preprocessing, within: Path)
         yield evaluation
         return
     with TemporaryDirectory(dir=within) as folder:
-        with Path(folder, PIXELS).open("wb") as stream:
-            for photograph in photographs_of(evaluation):
-                stream.write(resize_and_crop(photograph.read()[0], preprocessing).tobytes())
+        file, photographs = Path(folder, PIXELS), photographs_of(evaluation)
+        with file.open("wb") as stream, cropping(photographs, preprocessing) as results:
+            stream.writelines(cropped.result().pixels.tobytes() for cropped in results)
         yield replace(evaluation, folder=Path(folder), preprocessing=preprocessing)

@@ -17,8 +17,14 @@ Pixels = NDArray[np.uint8]
 
 
 class Decoded(NamedTuple):
-    image: Image.Image
+    image: Image.Image  # red-green-blue
     extent: tuple[float, float]  # of the photograph, which may end within the last column and row
+    encoding: str  # the file's format and size and, for a JPEG, the tables that its quality sets
+    reduction: int  # the file has this many pixels along a side for each of these
+
+    @property
+    def pixels(self) -> Pixels:
+        return np.asarray(cv2.cvtColor(np.asarray(self.image), cv2.COLOR_RGB2BGR))
 
 
 def preprocess(photograph: Pixels, preprocessing: Preprocessing) -> NDArray[np.float32]:
@@ -27,11 +33,13 @@ def preprocess(photograph: Pixels, preprocessing: Preprocessing) -> NDArray[np.f
 
 
 def preprocess_decoded(photograph: Decoded, preprocessing: Preprocessing) -> NDArray[np.float32]:
-    """The same from Pillow's red-green-blue, which spares copying a large photograph."""
-    crop = np.asarray(
-        cv2.cvtColor(_middle(*photograph, preprocessing), cv2.COLOR_RGB2BGR), np.uint8
-    )
-    return normalise(_padded(crop, preprocessing), preprocessing)
+    return normalise(crop_decoded(photograph, preprocessing), preprocessing)
+
+
+def crop_decoded(photograph: Decoded, preprocessing: Preprocessing) -> Pixels:
+    """As `resize_and_crop`, without copying a large photograph."""
+    crop = _middle(photograph.image, photograph.extent, preprocessing)
+    return _padded(np.asarray(cv2.cvtColor(crop, cv2.COLOR_RGB2BGR), np.uint8), preprocessing)
 
 
 def resize_and_crop(photograph: Pixels, preprocessing: Preprocessing) -> Pixels:
