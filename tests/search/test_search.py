@@ -94,6 +94,23 @@ def test_it_resumes_in_the_middle_of_a_variant_and_does_nothing_twice(search, mo
     assert [each.model.variant for each in record.attempts] == ["original", "search-1"]
 
 
+def test_where_int8_has_won_clearly_a_variant_is_quantized_without_trials(search, monkeypatch):
+    tried = []
+
+    def placement(graphs, runtimes, *_):
+        tried.append(graphs._model.variant)
+        return regions.Placement(runtimes[0], {})
+
+    def int8_wins(models, *_):
+        return {each: Speedup(*[1 + 3 * (each.precision == "int8")] * 3, True) for each in models}
+
+    monkeypatch.setattr(regions.RoughGraphs, "best_placement", placement)
+    monkeypatch.setattr("pareflow.search.bench.speedups", int8_wins)
+    attempts = search(distil=False).record.attempts
+    assert tried == ["original"]
+    assert attempts[-1].model.key == ("search-1", "onnxruntime", "int8")
+
+
 def test_with_no_time_there_is_still_an_answer(search):
     answers = []
     found = search(minutes=1e-9, improved=lambda: answers.append(True))

@@ -3,7 +3,7 @@
 import shutil
 
 from pareflow.flow.step import Step, run_step
-from pareflow.models.artifact import Artifact, checkpoint_artifact
+from pareflow.models.artifact import Artifact, exported_artifact
 from pareflow.models.card import DESCRIPTION, ONNX
 
 
@@ -16,7 +16,7 @@ def export(step: Step) -> list[Artifact]:
         from pareflow.models.export import export_onnx
 
         export_onnx(load_checkpoint(checkpoint), file)
-    return [checkpoint_artifact(checkpoint, step.variant).derived("onnxruntime", "fp32", file)]
+    return [exported_artifact(checkpoint, step.variant, step.output)]
 
 
 run_step(export)

@@ -3,7 +3,7 @@
 import shutil
 
 from pareflow.flow.step import Step, run_step
-from pareflow.models.artifact import Artifact, checkpoint_artifact
+from pareflow.models.artifact import Artifact, exported_artifact
 from pareflow.models.card import ONNX, why_no_module
 
 
@@ -16,7 +16,7 @@ def original(step: Step) -> list[Artifact]:
         from pareflow.models.export import export_onnx
 
         export_onnx(load_checkpoint(checkpoint), file)
-    return [checkpoint_artifact(checkpoint).derived("onnxruntime", "fp32", file)]
+    return [exported_artifact(checkpoint, folder=step.output)]
 
 
 run_step(original)

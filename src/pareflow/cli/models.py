@@ -123,7 +123,7 @@ def store_original(
     source: str, weights: Path | None, preprocessing: str | None, trust: bool, folder: Path
 ) -> "Artifact":
     """As a checkpoint, with its float graph, which it returns."""
-    from pareflow.models.artifact import checkpoint_artifact
+    from pareflow.models.artifact import exported_artifact
 
     folder.mkdir()
     if framework_of(source):
@@ -136,7 +136,7 @@ def store_original(
 
         save_checkpoint(model := _load(source, weights, preprocessing, trust), folder)
         export_onnx(model, folder / ONNX)
-    return checkpoint_artifact(folder).derived("onnxruntime", "fp32", folder / ONNX)
+    return exported_artifact(folder)
 
 
 def _import(

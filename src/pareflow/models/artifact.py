@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from pareflow.formats import Stored
-from pareflow.models.card import DESCRIPTION, TENSORS, Description, why_no_module
+from pareflow.models.card import DESCRIPTION, ONNX, TENSORS, Description, why_no_module
 
 ORIGINAL = "original"  # the unpruned model's variant
 
@@ -72,6 +72,14 @@ def checkpoint_artifact(folder: Path, variant: str = ORIGINAL) -> Artifact:
     model = Artifact(variant, "torch", "fp32", folder, (TENSORS, DESCRIPTION), shape)
     reason = why_no_module(folder)
     return replace(model, status="skipped", reason=reason) if reason else model
+
+
+def exported_artifact(
+    checkpoint: Path, variant: str = ORIGINAL, folder: Path | None = None
+) -> Artifact:
+    """A checkpoint's float graph, which lies in `folder`, or else beside its tensors."""
+    file = (folder or checkpoint) / ONNX
+    return checkpoint_artifact(checkpoint, variant).derived("onnxruntime", "fp32", file)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -18,7 +18,9 @@ def torch_device(device: Device) -> str:
 @contextmanager
 def computing_on(device: str) -> Iterator[None]:
     """New tensors are made there, and products keep all of float32, which TF32 would not."""
-    with torch.device(device), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    # A default device costs a call in Python for every operator.
+    making = nullcontext() if device == torch.get_default_device().type else torch.device(device)
+    with making, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         yield
 
 

@@ -86,13 +86,14 @@ class Bench:
         if placement is None:
             return []
         slower = [layer for layers in placement.in_float.values() for layer in layers]
-        built = find_backend(placement.runtime).build(
-            self._quantized(variant, placement.runtime, slower), "cpu"
-        )
-        allowed = [
-            m for m in built if m.exists and (self._config.half_precision or m.precision == "int8")
-        ]
+        built = self._built(variant, placement.runtime, slower)
+        allowed = [m for m in built if self._config.half_precision or m.precision == "int8"]
         return self._attempts(variant, allowed, list(placement.in_float))
+
+    def in_int8_like(self, variant: Variant, like: Artifact) -> list[Attempt]:
+        """In that runtime and precision, with no trials."""
+        built = self._built(variant, like.runtime, [])
+        return self._attempts(variant, [m for m in built if m.precision == like.precision])
 
     def in_tensorrt(self, variant: Variant) -> list[Attempt]:
         from pareflow.backends.tensorrt.build import build_engines
@@ -109,6 +110,10 @@ class Bench:
             cache = self._quantized(variant, "tensorrt", []).file.with_name(CACHE)
         engines = build_engines(model, cache, toolchain, model.file.parent)
         return self._attempts(variant, [each for each in engines if each.exists])
+
+    def _built(self, variant: Variant, runtime: str, slower: Sequence[str]) -> list[Artifact]:
+        built = find_backend(runtime).build(self._quantized(variant, runtime, slower), "cpu")
+        return [each for each in built if each.exists]
 
     def _quantized(self, variant: Variant, runtime: str, slower: Sequence[str]) -> Artifact:
         """The guard gets what shrinking has left of the limit."""

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from pareflow.models.artifact import Artifact, artifacts_in, checkpoint_artifact
-from pareflow.models.card import ONNX, Description
+from pareflow.models.artifact import Artifact, artifacts_in, exported_artifact
+from pareflow.models.card import Description
 from pareflow.prune.record import PruningRecord
 from pareflow.quantize.record import Quantization
 from pareflow.search.record import SearchRecord
@@ -26,5 +26,4 @@ class Finalists:
 
 
 def float_model(folder: Path, variant: str) -> Artifact:
-    checkpoint = checkpoint_artifact(folder / variant, variant)
-    return checkpoint.derived("onnxruntime", "fp32", checkpoint.file / ONNX)
+    return exported_artifact(folder / variant, variant)

@@ -21,6 +21,7 @@ from pareflow.search.strategy import (
     DISTILLED,
     REFITTED,
     choose_finalists,
+    clear_int8_win,
     next_rung,
     next_to_train,
 )
@@ -227,18 +228,24 @@ class _Searcher:
 
     def _quantize(self, variant: Variant) -> None:
         record, bench, attempts = self._record, self._bench, []
-        rival = self._located(record.attempts_of(variant.name)[0])
-        earlier = (each.model for each in record.attempts if "int8" in each.model.precision)
         with self.clock.timing("quantizing"):
             if bench.has_gpu:
                 with self._noting(f"{variant.name} has no TensorRT engine."):
                     attempts = bench.in_tensorrt(variant)
             if self._config.int8 and bench.int8_runtimes and not attempts:
                 with self._noting(f"{variant.name} cannot be quantized."):
-                    if not (attempts := bench.in_int8(variant, rival, next(earlier, None))):
+                    if not (attempts := self._in_int8(variant)):
                         self._note(f"int8 would not make {variant.name} faster here.")
         record.quantized.append(variant.name)
         self._add(attempts)
+
+    def _in_int8(self, variant: Variant) -> list[Attempt]:
+        record = self._record
+        if (win := clear_int8_win(record)) and win.model.runtime in self._bench.int8_runtimes:
+            return self._bench.in_int8_like(variant, win.model)
+        rival = self._located(record.attempts_of(variant.name)[0])
+        earlier = (each.model for each in record.attempts if "int8" in each.model.precision)
+        return self._bench.in_int8(variant, rival, next(earlier, None))
 
     def _add(self, attempts: list[Attempt]) -> None:
         self._record.attempts += attempts

@@ -13,14 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pareflow.measure.statistics import pareto_front
-from pareflow.search.record import Attempt, Move, SearchRecord
+from pareflow.search.record import Attempt, Move, SearchRecord, Variant
 
 _GROWTH = 2  # a loss grows as this power of the logarithm of the speed-up
 # Of the boldest forecast that would turn out to be within the limit, over the limit.
 _LOG_TOLERANCE = NormalDist(0, 0.9)
 _SURELY_PAST = 2.5  # times the limit
 _LEAST_AIM = 0.25  # points
-_MOST_FINALISTS = 7
+_MOST_FINALISTS = 8
+_UNDONE_BY_TRAINING = 0.6  # of what a smaller input loses. What cuts lose, refitting has undone
+_LEAST_GAIN_TO_MIX = 1.02  # int8 with halves around it needs a CPU that has them
+_CLEAR_WIN = 1.8  # of int8 over float, which no shrinking turns round
 
 
 class Ladder(NamedTuple):
@@ -50,7 +53,7 @@ def next_rung(record: SearchRecord, ladder: Ladder) -> Move | None:
         """That it is within the limit."""
         if gain > top and gain in rungs:  # it cannot be had
             return 0
-        return 1 - _LOG_TOLERANCE.cdf(math.log(max(forecast(gain) / aim, 1e-9)))
+        return _chance_within(forecast(gain), aim)
 
     # Each has the rung below, the new one, and the chance that the one above will do.
     gaps = product(pairwise(rungs), (2, 4, 8))
@@ -73,26 +76,48 @@ def next_rung(record: SearchRecord, ladder: Ladder) -> Move | None:
 
 
 def next_to_train(record: SearchRecord) -> Move | None:
-    """With the time that is left: the mildest variant that seems to lose too much."""
-    shrunken = sorted(record.variants[1:], key=lambda each: (each.speedup, each.loss))
-    if not shrunken:
-        return None
-    chosen = next((each for each in shrunken if each.loss > _aim(record)), shrunken[-1])
-    return Move(chosen.name, chosen.speedup, only_trains=True)
+    """With the time that is left: the variant that training most likely turns into a gain."""
+    aim = _aim(record)
+    in_hand = max((gain for gain, loss in _losses(record).items() if loss <= aim), default=0)
+
+    def promise(variant: Variant) -> tuple[float, float]:
+        gain = math.log(variant.speedup)
+        by_size = math.log(variant.speedup_by_size) / gain if gain else 0
+        left = variant.loss * (1 - _UNDONE_BY_TRAINING * by_size)
+        return (gain - in_hand) * _chance_within(left, aim), -variant.loss
+
+    chosen = max(record.variants[1:], key=promise, default=None)
+    return Move(chosen.name, chosen.speedup, only_trains=True) if chosen else None
+
+
+def clear_int8_win(record: SearchRecord) -> Attempt | None:
+    """The original in int8, if that is so far ahead that its variants need no trials of it."""
+    attempts = sorted(record.attempts_of(record.variants[0].name), key=_merit, reverse=True)
+    in_float = next(each for each in attempts if "int8" not in each.model.precision)
+    is_clear = attempts[0].speedup >= _CLEAR_WIN * in_float.speedup and not attempts[0].in_float
+    return attempts[0] if is_clear else None
 
 
 def choose_finalists(record: SearchRecord) -> list[Attempt]:
-    """Safest first: the fastest float original, and each variant at its fastest."""
-    most = _SURELY_PAST * _aim(record)
-    hopeful = [each for each in record.attempts if each.loss <= most]
+    """Safest first: the original in each precision, and each variant at its fastest."""
+    most, unchanged = _SURELY_PAST * _aim(record), record.variants[0].name
     fastest = {}
-    for each in sorted(hopeful, key=lambda each: each.speedup):
-        is_unchanged = each.model.variant == record.variants[0].name
-        fastest[each.model.variant, is_unchanged and "int8" in each.model.precision] = each
+    for each in sorted((each for each in record.attempts if each.loss <= most), key=_merit):
+        variant, _, precision = each.model.key
+        fastest[variant, variant == unchanged and precision.partition("+")[0]] = each
     front = pareto_front(fastest.values(), lambda each: (each.risk, -each.speedup))
     while len(front) > _MOST_FINALISTS:  # the one whose neighbours are closest will be least missed
-        del front[min(range(2, len(front) - 1), key=lambda n: _spacing(front, n))]
+        inner = (n for n in range(1, len(front) - 1) if front[n].model.variant != unchanged)
+        del front[min(inner, key=lambda n: _spacing(front, n))]
     return front
+
+
+def _merit(attempt: Attempt) -> float:
+    return attempt.speedup / (_LEAST_GAIN_TO_MIX if "+" in attempt.model.precision else 1)
+
+
+def _chance_within(forecast: float, aim: float) -> float:
+    return 1 - _LOG_TOLERANCE.cdf(math.log(max(forecast / aim, 1e-9)))
 
 
 def _spacing(front: list[Attempt], place: int) -> float:

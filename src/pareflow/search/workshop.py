@@ -84,7 +84,7 @@ class Workshop:
             speedup_by_size=start.speedup_by_size / time.share(only_resized),
             macs=model.cost().macs / shrinker.macs,
             kept_tokens=plan.scale.kept_tokens,
-            loss=self._forecast(model),
+            loss=self._forecast(model, self._trains),
         )
 
     def copy(self, name: str, start: Variant) -> Variant:
@@ -104,7 +104,7 @@ class Workshop:
         if best_of(epochs) is epochs[0]:
             return variant
         self._keep(student, replace(record, epochs=epochs), draft / "trained")
-        loss = self._forecast(student)
+        loss = self._forecast(student, distilled=True)
         return replace(
             variant,
             loss=loss,
@@ -125,8 +125,8 @@ class Workshop:
         save_checkpoint(model, folder)
         record.save(folder)
 
-    def _forecast(self, model: Classifier) -> float:
-        return self._bench.forecast(outputs_set_aside(model, self._photographs), self._trains)
+    def _forecast(self, model: Classifier, distilled: bool) -> float:
+        return self._bench.forecast(outputs_set_aside(model, self._photographs), distilled)
 
     def _surveyed(
         self, start: str, fastest: Artifact, levers: SearchConfig
