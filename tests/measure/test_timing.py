@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from itertools import count, groupby
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from pareflow.measure.files import time_onnx_files
 from pareflow.measure.interleave import ROUNDS, take_turn, time_interleaved
 from pareflow.measure.latency import require_baseline
 from pareflow.measure.statistics import speedup
-from pareflow.measure.timings import Timing
+from pareflow.measure.timings import Timing, with_drift
 from pareflow.models.artifact import Artifact
 
 
@@ -78,6 +79,15 @@ def test_percentiles_and_throughput():
 def test_shifting_rounds_are_unstable_and_rare_spikes_are_not():
     assert timing([[10, 10, 10.1, 10, 90]] * 20).stable
     assert not timing([[10] * 5] * 10 + [[13] * 5] * 10).stable
+
+
+def test_a_shift_that_all_share_marks_none_and_one_of_its_own_marks_that_one():
+    shared, own = np.repeat([1, 1.3], [14, 6]), np.repeat([1.3, 1], [6, 14])
+    runs = [2 * shared, 5 * shared, 9 * shared, 3 * own]
+    first, second, _, odd = with_drift([timing(each[:, None].tolist()) for each in runs])
+    assert not replace(first, drift=None).stable
+    assert first.speedup_over(second) == pytest.approx((2.5, 2.5, 2.5, True))
+    assert not odd.speedup_over(second).stable
 
 
 def test_a_drift_that_leaves_the_median_known_to_a_tenth_is_stable():

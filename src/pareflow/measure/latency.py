@@ -16,7 +16,7 @@ from pareflow.measure.config import LatencyConfig
 from pareflow.measure.host import describe_host
 from pareflow.measure.interleave import time_interleaved
 from pareflow.measure.stopwatch import Stopwatch
-from pareflow.measure.timings import Timing, Timings
+from pareflow.measure.timings import Timing, Timings, with_drift
 from pareflow.models.artifact import Artifact
 from pareflow.progress import INTERVAL
 from pareflow.sections import Device
@@ -55,7 +55,7 @@ def measure_latency(workloads: Sequence[Workload], baseline: str, seconds: float
         )
         for index, (name, runner, inputs) in enumerate(workloads)
     ]
-    return Timings(describe_host(), baseline, Stopwatch().overhead * 1000, timings)
+    return Timings(describe_host(), baseline, Stopwatch().overhead * 1000, with_drift(timings))
 
 
 def batch_size(inputs: Arrays) -> int:

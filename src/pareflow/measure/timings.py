@@ -1,10 +1,12 @@
 """The raw samples of a timing, with their host."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pareflow.formats import Stored
 from pareflow.measure.host import Host
@@ -19,7 +21,7 @@ class Speedup(NamedTuple):
     value: float
     low: float
     high: float
-    stable: bool  # whether both timings were
+    stable: bool  # whether both timings were, and it is known to a tenth itself
 
     def __str__(self) -> str:
         value, low, high = self.estimate.rounded(2)
@@ -41,6 +43,7 @@ class Timing:
     samples_ms: list[list[float]]  # rounds × calls
     with_transfers_ms: list[list[float]] | None = None  # on a GPU: from array to array
     preempted: float = 0  # the share of the samples during which other work took a core
+    drift: list[float] | None = None  # how slow the other cases on its device were, in each round
 
     @property
     def label(self) -> str:
@@ -80,16 +83,37 @@ class Timing:
     def stable(self) -> bool:
         """Whether it had its cores, and the 95% interval of its median lies within a tenth of it.
 
-        For 20 rounds, the quartiles of their medians are that interval.
+        For 20 rounds, the quartiles of their medians are that interval. A drift that all cases
+        share changes no speed-up, and is not held against it.
         """
-        quartiles = np.percentile(np.median(self.samples_ms, axis=1), [25, 75])
-        is_precise = np.abs(quartiles / self.percentile(50) - 1).max() <= STABLE_WITHIN
-        return bool(is_precise) and self.preempted <= _MOST_PREEMPTED
+        views = (np.divide(self.samples_ms, np.c_[each]) for each in (1, self.drift or 1))
+        is_precise = any(
+            _is_near(np.median(each), np.percentile(np.median(each, axis=1), [25, 75]))
+            for each in views
+        )
+        return is_precise and self.preempted <= _MOST_PREEMPTED
 
     def speedup_over(self, other: "Timing", *, whole: bool = False) -> Speedup:
         """`whole` counts a GPU's transfers, as a comparison across runtimes and devices must."""
         before, after = (each.whole_ms if whole else each.samples_ms for each in (other, self))
-        return Speedup(*speedup(before, after), stable=self.stable and other.stable)
+        value, *ends = estimate = speedup(before, after)
+        return Speedup(*estimate, stable=self.stable and other.stable and _is_near(value, ends))
+
+
+def with_drift(timings: Sequence[Timing]) -> list[Timing]:
+    """Those of one interleaved run, each told how the others fared."""
+    slowness = [np.median(each.samples_ms, axis=1) / each.percentile(50) for each in timings]
+
+    def drift(own: Timing) -> list[float] | None:
+        pairs = zip(timings, slowness, strict=True)
+        others = [rounds for each, rounds in pairs if each is not own and each.device == own.device]
+        return np.median(others, axis=0).round(4).tolist() if others else None
+
+    return [replace(each, drift=drift(each)) for each in timings]
+
+
+def _is_near(value: ArrayLike, ends: ArrayLike) -> bool:
+    return bool(np.abs(np.divide(ends, value) - 1).max() <= STABLE_WITHIN)
 
 
 @dataclass(frozen=True)

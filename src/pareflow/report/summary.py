@@ -47,4 +47,5 @@ def _table(results: Results) -> str:
     title = f"batch {decision.row.timing.batch} on {results.timings.host.name}"
     accuracy = "top-1" if results.evaluation.labels else "agreement"
     table = text_table(lines, ["", title, "device", "ms", "speed-up", accuracy], "lllrrr")
-    return table if all(row.timing.stable for row in shown) else f"{table}\n{UNSTABLE}"
+    is_marked = any(cell.startswith("*") for line in lines for cell in line)
+    return f"{table}\n{UNSTABLE}" if is_marked else table
