@@ -22,6 +22,7 @@ stages:
   data:
     desc: Draw the calibration and evaluation photographs, and crop them for the model.
     cmd: ${python} workflow/scripts/data.py
+    meta: {all_cores: true}
     params: [data]
     deps: [artifacts/probe/data.json, artifacts/model/model.json]
     outs:
@@ -53,6 +54,7 @@ stages:
       params:
         - search
         - report.max_accuracy_loss
+        - report.min_agreement
         - latency.batch
         - latency.threads
         - latency.brief_seconds
@@ -61,6 +63,7 @@ stages:
     deps:
       - artifacts/probe/search.json
       - artifacts/data/calibration
+      - artifacts/data/labelled.json
       - artifacts/model
       - artifacts/original
     outs: [artifacts/search]

@@ -69,17 +69,18 @@ class Optimization:
             answers = (f"{name}, {rows[name].timing.title}" for name in ANSWERS)
             logger.info("%s now holds: %s", self.delivery.folder, "; ".join(answers))
 
-        attempts = self.delivery.folder / ".pareflow-attempts"
+        state = self.delivery.folder / ".pareflow-attempts" / self._identity()
         search(
             *(self.original.file.parent, self.original, self.calibration, self.config, self.goal),
             out=self.scratch / SEARCH,
-            state=attempts / self._identity(),
+            state=state,
             spent=spent,
             reserved=_LAST_TURNS * latency.seconds,
             improved=show_the_best,
         )
         results = self._publish(latency)
-        shutil.rmtree(attempts)
+        for other in {*state.parent.iterdir()} - {state}:  # this one may yet get more minutes
+            shutil.rmtree(other)
         return results
 
     def _identity(self) -> str:
@@ -104,7 +105,7 @@ class Optimization:
 
     def _results(self, finalists: Finalists, latency: LatencyConfig) -> Results:
         described = finalists.described
-        models = list({each.key: each for each in (finalists.original, *finalists.models)}.values())
+        models = list({each.key: each for each in (finalists.baseline, *finalists.models)}.values())
         for model in (each for each in models if each.key not in self._scored):
             (self._scored[model.key],) = self._scorer.scored([model], described[model.variant].card)
         timings = time_artifacts(models, ORIGINAL, latency, self.goal.device)

@@ -15,6 +15,7 @@ from workspaces import Workspace, readme_commands
 from pareflow.cli import app
 from pareflow.delivery import TreeDelivery
 from pareflow.errors import PareflowError
+from pareflow.measure.evaluation import entrant_at
 from pareflow.search.record import SearchRecord
 
 
@@ -63,7 +64,7 @@ def test_the_readmes_search_is_interrupted_resumed_served_and_evaluated(here):
     assert {file.name for file in (here / "out").iterdir()} == {
         *("index.html", "summary.txt", "results.csv", "metrics.json", "frontier.csv"),
         *("finetuning.csv", "recommended", "proven", "estimated", "search", "delivered.json"),
-        "notes.txt",
+        *("notes.txt", ".pareflow-attempts"),
     }
     rows = list(csv.DictReader((here / "out/results.csv").read_text().splitlines()))
     keys = {(row["variant"], row["runtime"], row["precision"]) for row in rows}
@@ -83,6 +84,13 @@ def test_the_readmes_search_is_interrupted_resumed_served_and_evaluated(here):
     assert "out/search/original/model.onnx 94.7" in table
     assert "On 19 photographs" in table
 
+    found = SearchRecord.load(here / "out/search").attempts
+    assert "tried" not in here.run(*optimize, "--minutes", "0.01", "--ship", "estimated")
+    assert SearchRecord.load(here / "out/search").attempts == found
+    assert here.json("out/recommended/recommended.json") == here.json(
+        "out/estimated/recommended.json"
+    )
+
 
 def test_an_onnx_file_gets_the_levers_that_need_no_module(here):
     here.run(
@@ -92,7 +100,7 @@ def test_an_onnx_file_gets_the_levers_that_need_no_module(here):
     output = here.run(
         *("pareflow", "optimize", "model.onnx", "--images", "train", "--classes", "classes.txt"),
         *("--threads", "1"),
-        *("--runtime", "onnxruntime", "--seconds", "0.01", "--ship", "search-1", "-o", "out"),
+        *("--runtime", "openvino", "--seconds", "0.01", "--ship", "search-1", "-o", "out"),
         fails=True,
     )
     assert "It cannot be shrunk. This needs a PyTorch module" in output
@@ -101,7 +109,10 @@ def test_an_onnx_file_gets_the_levers_that_need_no_module(here):
     assert (
         output.endswith("Choose from: proven, estimated, original.\n") or "original:int8" in output
     )
-    assert here.json("out/recommended/recommended.json")["runtime"] == "onnxruntime"
+    assert here.json("out/recommended/recommended.json")["runtime"] == "openvino"
+    assert "onnxruntime" not in (here / "out/results.csv").read_text()
+    folder, file = (entrant_at(here / "out/proven" / name, None) for name in ("", "model.onnx"))
+    assert file == folder
 
 
 def test_evaluate_pairs_models_of_any_layout_and_names_what_does_not_fit(here, monkeypatch):

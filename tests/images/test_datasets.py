@@ -13,7 +13,7 @@ from pareflow.flow.digests import Digests
 from pareflow.images import folders
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
-from pareflow.images.loading import Photograph, photographs_in, read_photograph
+from pareflow.images.loading import Photograph, photographs_among, photographs_in, read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sample import sample_photographs
 from pareflow.images.sets import Pool, draw_from_folder, write_sets
@@ -286,3 +286,21 @@ def test_a_smaller_input_is_scored_as_it_is_served_and_fitted_on_nearly_that(tmp
         np.testing.assert_array_equal(list(scored), served)
     assert np.abs(np.subtract(list(crops.at(smaller)), served)).mean() < 0.1
     assert crops.at(smaller).holdout == crops.holdout
+
+
+def test_only_files_of_one_size_are_read_to_find_the_copies(tmp_path, monkeypatch):
+    for name, content in {
+        "a/1.png": "x",
+        "a/2.png": "xx",
+        "b/3.png": "xx",
+        "b/4.png": "yy",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(content)
+    read = []
+    monkeypatch.setattr(
+        "pareflow.images.loading.sha256_of", lambda f: read.append(f.name) or f.read_text()
+    )
+    a, b, again = photographs_among(tmp_path / "a", tmp_path / "b", tmp_path / "a")
+    assert ([each.digest for each in a + b], again) == (["1", "xx", "xx", "yy"], a)
+    assert read == ["2.png", "3.png", "4.png"]

@@ -52,6 +52,9 @@ def test_the_script_runs_without_pareflow_and_its_test_can_fail(tmp_path, runtim
     with Predictor(folder) as ours:
         assert predict(folder, file).stdout == f"{file}\t{ours.classify(file)}\n"
 
+    run, given = runpy.run_path(folder / "predict.py")["load"](), np.load(folder / "test_input.npy")
+    np.testing.assert_allclose(run(given.repeat(3, 0))[2:], run(given), atol=1e-4)
+
     script = (folder / "predict.py").read_text()
     (folder / "predict.py").write_text(script.replace("/ 255", "/ 128"))
     assert "is not test_input.npy" in predict(folder).stderr

@@ -10,7 +10,7 @@ import photographs
 import pytest
 from onnx_models import Builder, resnet
 
-from pareflow.errors import PareflowError
+from pareflow.errors import PareflowError, UnavailableError
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.interrupts import TimeUp, time_limit
 from pareflow.measure.timings import Speedup
@@ -46,11 +46,11 @@ def search(tmp_path, monkeypatch):
     monkeypatch.setattr(searcher, "DISTILLED", ladder := searcher.REFITTED._replace(first=1.05))
     monkeypatch.setattr(searcher, "REFITTED", ladder)
 
-    def run(improved=lambda: None, **levers):
+    def run(improved=lambda: None, goal=GOAL, **levers):
         config, original = SearchConfig(**levers), float_model(tmp_path, "original")
         with trusting(True):
             folders = tmp_path / "out", tmp_path / "state"
-            searcher.search(home, original, crops, config, GOAL, *folders, improved=improved)
+            searcher.search(home, original, crops, config, goal, *folders, improved=improved)
         return Finalists(tmp_path / "out")
 
     return run
@@ -67,14 +67,44 @@ def test_a_lever_that_is_forbidden_is_not_used(search, tmp_path, forbidden):
     assert not variant.training_minutes
 
 
-def test_a_model_that_cannot_be_pruned_is_still_resized(search, monkeypatch):
+def test_a_model_that_cannot_be_traced_is_still_resized(search, monkeypatch):
     def refuse(*_):
         raise PareflowError("No.")
 
-    monkeypatch.setattr("pareflow.prune.planning.Survey", refuse)
-    record = search(int8=False, distil=False).record
-    assert record.notes == ["It cannot be pruned. No."]
+    monkeypatch.setattr("pareflow.prune.tracing.Trace.__init__", refuse)
+    record = search(int8=False).record
+    assert record.notes == ["It cannot be pruned. No.", "It cannot be distilled. No."]
     assert record.variants[1].size < (16, 16)
+
+
+def test_a_failure_in_training_costs_neither_the_variant_nor_pruning(search, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("No")
+
+    monkeypatch.setattr("pareflow.search.workshop.finetune", fail)
+    record = search(int8=False, resize=False).record
+    assert record.notes == ["It cannot be distilled. PyTorch failed on it: No."]
+    assert record.variants[1].macs < 1
+    assert not record.variants[1].recovered
+
+
+def test_a_runtime_that_is_missing_is_named(search, monkeypatch):
+    def refuse(*_):
+        raise UnavailableError("Install it.")
+
+    monkeypatch.setattr("pareflow.backends.openvino.backend.OpenVino.precisions", refuse)
+    with pytest.raises(PareflowError, match=r"No runtime that you allow runs it\. Install it"):
+        search(goal=GOAL._replace(runtimes=["openvino"]))
+    record = search(goal=GOAL._replace(runtimes=["onnxruntime", "openvino"]), minutes=1e-9).record
+    assert record.notes == ["It was not tried on openvino. Install it."]
+
+
+def test_where_agreement_decides_it_sets_the_aim(search):
+    strict, loose = (
+        search(goal=GOAL._replace(min_agreement=each), minutes=1e-9).record.max_loss
+        for each in (99, 70)
+    )
+    assert strict < loose < GOAL.max_loss
 
 
 def test_it_resumes_in_the_middle_of_a_variant_and_does_nothing_twice(search, monkeypatch, caplog):

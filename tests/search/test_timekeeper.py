@@ -23,3 +23,12 @@ def test_the_last_variant_ends_with_the_minutes(monkeypatch, minutes):
         work(exporting=12, quantizing=25, publishing=8)
     assert 0.95 < clock.elapsed / 60 / minutes <= 1
     assert variants == min(minutes // 3, 4)
+
+
+def test_a_slow_last_timing_gets_its_time(monkeypatch):
+    monkeypatch.setattr("time.monotonic", now := FakeClock())
+    clock = Timekeeper(SearchRecord(1, 0, []), 900, spent=0, reserved=15)
+    assert clock.end_of_slot(is_last=True) == 885
+    with clock.timing("publishing"):
+        now.advance(100)
+    assert clock.end_of_slot(is_last=True) == 700

@@ -43,3 +43,11 @@ def test_labels_clear_a_student_that_differs_and_is_as_accurate_but_no_mere_nois
     for student, cleared in ((truth + other, True), (teacher + 1.4 * other, False)):
         labelled, unlabelled = (forecast(teacher, student, each) for each in (labels, None))
         assert labelled < 0.6 * unlabelled if cleared else labelled == pytest.approx(unlabelled)
+
+
+@pytest.mark.parametrize("noise", [0.2, 0.8])
+def test_an_agreement_is_turned_into_the_loss_of_a_model_that_has_it(noise):
+    random, task = np.random.default_rng(1), TASK
+    original = 4 * random.standard_normal((4000, 20))
+    _, loss, agreement = task.estimate_loss(original, random.normal(original, noise))
+    assert task.loss_at_agreement(original, agreement) == pytest.approx(loss, rel=0.5)

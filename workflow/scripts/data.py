@@ -1,6 +1,9 @@
 """Draw the calibration and evaluation photographs, and crop them for the model."""
 
+import json
+
 from pareflow.flow.step import Step, run_step
+from pareflow.images.config import LABELLED
 from pareflow.images.sets import Pool, write_sets
 from pareflow.images.sources import Role, find_source
 from pareflow.models.card import Description
@@ -24,6 +27,7 @@ def data(step: Step) -> None:
         TASKS[card.task].labeller(card.outputs, card.class_names, listed),
         params.seed,
     )
+    (step.output / LABELLED).write_text(json.dumps(bool(evaluation.labels)), encoding="utf-8")
     tell_what_they_can_prove(evaluation)
 
 

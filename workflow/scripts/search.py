@@ -1,9 +1,11 @@
 """Search for the fastest version of the model within the limit, and keep its finalists."""
 
+import json
 from dataclasses import replace
 
 from pareflow.allocator import use_huge_pages
 from pareflow.flow.step import Skip, Step, run_step
+from pareflow.images.config import LABELLED
 from pareflow.models.artifact import Artifact
 from pareflow.search.config import PREFIX, Goal
 
@@ -18,6 +20,7 @@ def find_finalists(step: Step) -> list[Artifact]:
     from pareflow.images.crops import Crops
     from pareflow.search.searcher import search
 
+    is_labelled = json.loads((step.input("data") / LABELLED).read_bytes())
     goal = Goal(
         max_loss=params.report.max_accuracy_loss,
         batch=params.latency.batch,
@@ -25,6 +28,7 @@ def find_finalists(step: Step) -> list[Artifact]:
         runtimes=params.measure.runtimes,
         device=params.measure.device,
         seconds=params.latency.brief_seconds,
+        min_agreement=None if is_labelled else params.report.min_agreement,
     )
     original = replace(step.artifact("original"), variant=f"{PREFIX}0")
     photographs = Crops.load(step.photographs("calibration"))

@@ -11,7 +11,6 @@ from pareflow.cli.models import ANY_SOURCE, Trust, WeightsFile, store_original
 from pareflow.cli.options import Classes, Output, Overrides, TaskName, configured, require_task
 from pareflow.delivery import TreeDelivery, drafting
 from pareflow.errors import PareflowError
-from pareflow.formats import sha256_of
 from pareflow.locks import host_lock
 from pareflow.measure.config import LatencyConfig, MeasureConfig
 from pareflow.measure.stopwatch import Stopwatch
@@ -68,7 +67,7 @@ def optimize(
     """Find the fastest version of a model within a loss. Writes index.html and recommended/."""
     watch = Stopwatch().start()
     use_huge_pages()
-    from pareflow.images.loading import photographs_in
+    from pareflow.images.loading import photographs_among
     from pareflow.images.sets import Pool, write_sets
     from pareflow.images.sources import source_named
     from pareflow.models.card import Description
@@ -78,9 +77,6 @@ def optimize(
     from pareflow.report.summary import SUMMARY
     from pareflow.tasks import TASKS
     from pareflow.tasks.quality import tell_what_they_can_prove
-
-    def pool(folder: Path, most: int) -> Pool:
-        return Pool(source_named(folder), photographs_in(folder, sha256_of), most)
 
     limits = _LIMITS.updated(max_accuracy_loss=max_loss, min_agreement=min_agreement, ship=ship)
     if (named := limits.shipped_variant) and named != ORIGINAL and not is_searched(named):
@@ -95,16 +91,21 @@ def optimize(
     require_task(task)
     runtimes = MeasureConfig.parse({"runtimes": runtime} if runtime else {}, "--runtime").runtimes
     latency = LatencyConfig(batch_sizes=[batch], threads=threads, seconds=seconds)
-    goal = Goal(max_loss, batch, threads, runtimes, device, latency.brief_seconds)
     delivery = TreeDelivery(output, DELIVERED, inputs=[Path(source), weights, images, evaluation])
     watch.stop()  # waiting for the host takes none of the minutes
     with host_lock(exclusive=True), drafting(output) as scratch, watch:
-        pools = pool(images, max_images), pool(evaluation or images, max_evaluation_images)
+        folders, most = (images, evaluation or images), (max_images, max_evaluation_images)
+        pools = list(map(Pool, map(source_named, folders), photographs_among(*folders), most))
         original = store_original(source, weights, preprocessing, trust, scratch / "model")
         card = Description.load(original.file.parent).card
         labeller = TASKS[card.task].labeller(card.outputs, card.class_names, classes)
-        sets = write_sets(scratch, *pools, card.preprocessing, labeller)
+        sets = write_sets(scratch, pools[0], pools[1], card.preprocessing, labeller)
         tell_what_they_can_prove(sets[1])
+        goal = Goal(
+            *(max_loss, batch, threads, runtimes, device, latency.brief_seconds),
+            min_agreement=None if sets[1].labels else min_agreement,
+            engines=not runtime,
+        )
         with trusting(card.source):
             optimization = Optimization(original, *sets, config, goal, limits, delivery, scratch)
             results = optimization.run(latency, spent=watch.elapsed)

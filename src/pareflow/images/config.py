@@ -9,6 +9,7 @@ from pareflow.errors import did_you_mean
 from pareflow.sections import Count, Section, Seed, Size, existing_file, locate, neighbours
 
 BUILT_IN_PHOTOGRAPHS = ("sample", "imagenette")
+LABELLED = "labelled.json"  # whether the evaluation set is, for a step that may not read that
 
 
 def _photographs(source: str) -> str:

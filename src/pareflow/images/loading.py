@@ -1,8 +1,9 @@
 """Photographs on disk, and decoding them."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 
 from pareflow.errors import PareflowError
+from pareflow.formats import sha256_of
 from pareflow.images.decoding import NOT_READ, opened
 from pareflow.images.folders import class_folder_of, find_photographs
 from pareflow.images.preprocessing import Preprocessing, as_pair
@@ -44,6 +46,18 @@ class Photograph:
 
 def photographs_in(folder: Path, digest: Callable[[Path], str]) -> list[Photograph]:
     return [Photograph(n, folder / n, digest(folder / n)) for n in find_photographs(folder)]
+
+
+def photographs_among(*folders: Path) -> list[list[Photograph]]:
+    """Of each. A file is read only if another has its size, since only then can it be a copy."""
+    found = {folder: photographs_in(folder, lambda f: str(f.stat().st_size)) for folder in folders}
+    sizes = Counter(each.digest for photographs in found.values() for each in photographs)
+
+    def told_apart(each: Photograph) -> Photograph:
+        return replace(each, digest=sha256_of(each.file)) if sizes[each.digest] > 1 else each
+
+    found = {folder: list(map(told_apart, photographs)) for folder, photographs in found.items()}
+    return [found[folder] for folder in folders]
 
 
 def read_photograph(file: Path) -> Pixels:

@@ -41,6 +41,8 @@ class Entrant(NamedTuple):
 
 def entrant_at(path: Path, preprocessing_of: Callable[[Path], Preprocessing]) -> Entrant:
     """A recommended folder runs as it says, and an ONNX file in the runtime that it is for."""
+    if is_packed(path.parent) and unpack(path.parent)[0].file == path:
+        path = path.parent  # which says its runtime and precision
     if is_packed(path):
         model, preprocessing, names = unpack(path)
         are_indices = names == list(map(str, range(len(names))))

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import NamedTuple
 
 import torch
+from torch import nn
 
 from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
@@ -15,7 +16,6 @@ from pareflow.models.classifier import Classifier
 from pareflow.models.resizing import resized
 from pareflow.models.token_merging import kept_tokens, merge_tokens, transformers_in
 from pareflow.prune.config import VariantConfig
-from pareflow.prune.layer_graph import LayerGraph
 from pareflow.prune.tracing import BATCH
 from pareflow.tasks import TASKS
 
@@ -45,26 +45,37 @@ def at_scale(model: Classifier, scale: Scale) -> Classifier:
     return model
 
 
-def allowed_scales(graph: LayerGraph, config: VariantConfig) -> list[list[Scale]]:
+def allowed_scales(model: Classifier, config: VariantConfig) -> list[list[Scale]]:
     """A row for each size, and in it a scale for each share of tokens. The mildest come first."""
-    own = graph.model.card.preprocessing.crop
-    sizes = _sizes(graph) if config.size == "auto" else [as_pair(config.size or own)]
-    merges = config.merge_tokens and transformers_in(graph.model.module)
+    own = model.card.preprocessing.crop
+    sizes = input_sizes(model) if config.size == "auto" else [as_pair(config.size or own)]
+    merges = config.merge_tokens and transformers_in(model.module)
     return [[Scale(size, kept) for kept in (_KEPT_TOKENS if merges else [1])] for size in sizes]
 
 
-def _sizes(graph: LayerGraph) -> list[tuple[int, int]]:
+def input_sizes(model: Classifier) -> list[tuple[int, int]]:
     """Multiples of the network's stride. Any other size moves its borders, and loses far more."""
-    own, grids = graph.model.card.preprocessing.crop, (each.grid for each in graph.layers.values())
-    sides = [max(grid.size) for grid in grids if min(grid.size) > 1]
-    stride = 2 ** round(math.log2(max(own) / min(sides, default=max(own))))
+    own, stride = model.card.preprocessing.crop, _stride(model)
     step = stride * math.ceil(max(own) / stride / _MOST_SIZES)
     sizes = [own]
     for longer in range((max(own) - 1) // step * step, step, -step):
         height, width = (max(round(side * longer / max(own) / stride), 1) * stride for side in own)
         with suppress(PareflowError):  # a network may take only its own size
-            sizes.append(resized(graph.model, (height, width)).card.preprocessing.crop)
+            sizes.append(resized(model, (height, width)).card.preprocessing.crop)
     return sizes
+
+
+@torch.no_grad()
+def _stride(model: Classifier) -> int:
+    own, grids = max(model.card.preprocessing.crop), list[torch.Size]()
+    with ExitStack() as hooks:
+        for layer in (each for each in model.module.modules() if isinstance(each, nn.Conv2d)):
+            hooks.enter_context(
+                layer.register_forward_hook(lambda *c: grids.append(c[2].shape[2:]))
+            )
+        model.module(model.example(1))
+    coarsest = min((max(grid) for grid in grids if min(grid) > 1), default=own)
+    return int(2 ** round(math.log2(own / coarsest)))
 
 
 def distillation_losses(model: Classifier, photographs: Crops) -> Callable[[Scale], float]:

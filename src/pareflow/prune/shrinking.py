@@ -63,7 +63,7 @@ class Shrinker:
     def plan(self, goal: PruneConfig) -> Plan:
         """How a budget would be met."""
         with computing_on(self._device):
-            scales, trains = allowed_scales(self._graph, goal), goal.finetune is not None
+            scales, trains = allowed_scales(self._start, goal), goal.finetune is not None
             if goal.speedup is None:
                 return for_macs(self._planner, scales, goal.macs or 1, self.macs, trains)
             from pareflow.prune.speedup import for_speedup  # no other variant depends on timing
@@ -81,7 +81,7 @@ class Shrinker:
         """How to get to a share of the time that it takes now, if that can be done."""
         with computing_on(self._device):
             scales = allowed_scales(
-                self._graph, self._config.updated(size="auto" if resize else None)
+                self._start, self._config.updated(size="auto" if resize else None)
             )
             return self._planner.plan(scales, partial(time.budget, share), trains)
 

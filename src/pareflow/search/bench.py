@@ -1,7 +1,7 @@
 """Trying one variant in runtimes and precisions: how fast it is here, and what it may lose."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -28,20 +28,33 @@ from pareflow.search.regions import RoughGraphs
 from pareflow.search.timing import speedups
 
 _CALIBRATED_ON, _GUARDED_ON = 128, 128
-_LEAST_FOR_INT8 = 0.5  # of the limit. A guard with less would keep most layers in float
+# Of the limit, or of what shrinking loses. A guard with less would keep most layers in float.
+_LEAST_FOR_INT8 = 0.5
 
 
 class Bench:
     """Each variant has a folder in `folder`, with its description and its float graph."""
 
     def __init__(
-        self, folder: Path, original: str, photographs: Crops, config: SearchConfig, goal: Goal
+        self,
+        folder: Path,
+        original: str,
+        photographs: Crops,
+        config: SearchConfig,
+        goal: Goal,
+        note: Callable[[str], None],
     ) -> None:
         self._folder, self._photographs, self._config = folder, photographs, config
+        self._note = note
         self.goal, self.anchor = goal, self.float_model(original)
         self.aside = SetAside(self.anchor, photographs)
         if not np.isfinite(self.aside.expected).all():
             raise PareflowError("The model gives NaN or infinity. Check its preprocessing.")
+        self.max_loss = goal.max_loss
+        if goal.min_agreement is not None:
+            self.max_loss = self.aside.task.loss_at_agreement(
+                self.aside.expected, goal.min_agreement
+            )
         self.int8_runtimes = [name for name in goal.runtimes if name in INT8_BACKENDS]
         self.has_gpu = goal.device != "cpu" and bool(visible_gpus())
         self._outputs = lru_cache(2)(self._run)
@@ -52,9 +65,11 @@ class Bench:
     def forecast(self, outputs: Array, distilled: bool) -> float:
         """For a shrunken model in float, from its outputs on the photographs set aside.
 
-        A refitted model knows nothing that the original does not, so all its changes count.
+        A refitted model knows nothing that the original does not, so all its changes count. So do
+        any model's, where agreement decides.
         """
-        if (risk := self.aside.risk(outputs)) == RUINED or not distilled:
+        all_count = not distilled or self.goal.min_agreement is not None
+        if (risk := self.aside.risk(outputs)) == RUINED or all_count:
             return risk
         return self.aside.task.forecast_loss(self.aside.expected, outputs, self.aside.labels)
 
@@ -64,16 +79,19 @@ class Bench:
         checkpoint = checkpoint_artifact(model.file.parent, variant.name)
         if not self.has_gpu:  # on a CPU it is the slowest, and the hardest to deploy
             runtimes = [name for name in runtimes if name != "torch"] or runtimes
+        built = runnable([checkpoint, model], runtimes, self.goal.device)
+        built = [each for each in built if each.runtime in runtimes]
+        running = {each.runtime for each in built if each.exists}
+        reasons = {each.runtime: each.reason for each in built if each.runtime not in running}
+        if not running:
+            raise PareflowError(f"No runtime that you allow runs it. {' '.join(reasons.values())}")
+        for runtime, reason in reasons.items():
+            self._note(f"It was not tried on {runtime}. {reason}")
         models = [
-            each
-            for each in runnable([checkpoint, model], runtimes, self.goal.device)
-            if each.exists and (each.runtime in runtimes or each == self.anchor)
-        ]
-        models = [
-            each for each in models if self._config.half_precision or each.precision == "fp32"
+            m for m in built if m.exists and (self._config.half_precision or m.precision == "fp32")
         ]
         alike = [each for each in models if like and each.key[1:] == like.key[1:]]
-        return self._attempts(variant, alike or models or [model])
+        return self._attempts(variant, alike or models)
 
     def in_int8(self, variant: Variant, rival: Artifact, like: Artifact | None) -> list[Attempt]:
         """In the runtime where that is fastest, or in that of `like`, if it beats `rival`."""
@@ -117,7 +135,7 @@ class Bench:
 
     def _quantized(self, variant: Variant, runtime: str, slower: Sequence[str]) -> Artifact:
         """The guard gets what shrinking has left of the limit."""
-        model, limit = self.float_model(variant.name), self.goal.max_loss
+        model, limit = self.float_model(variant.name), self.max_loss
         allowance = max(limit - variant.loss, _LEAST_FOR_INT8 * max(limit, variant.loss), 0.25)
         config = QuantizeConfig(backends=[runtime], max_loss=min(allowance, 100))
         photographs, out = self._fitting(variant.name), model.file.parent

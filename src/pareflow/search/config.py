@@ -35,6 +35,8 @@ class Goal(NamedTuple):
     runtimes: list[str]
     device: Device
     seconds: float  # for each timing
+    min_agreement: float | None = None  # which decides instead, if no labels will judge it
+    engines: bool = True  # whether TensorRT may be used on a GPU
 
 
 def is_searched(variant: str) -> bool:

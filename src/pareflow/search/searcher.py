@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pareflow.errors import PareflowError
+from pareflow.errors import PareflowError, explaining
 from pareflow.images.crops import Crops
 from pareflow.interrupts import TimeUp
 from pareflow.models.artifact import Artifact, save_artifacts
@@ -63,9 +63,11 @@ def search(
         home.parent.mkdir(exist_ok=True)
         draft.rename(home)
     if data.undrawn and config.distil:
-        logger.info("distilling gains from every photograph, and %d were not drawn", data.undrawn)
-    seconds = 60 * config.minutes - reserved
-    searcher = _Searcher(original.variant, data, config, goal, state, seconds, spent)
+        logger.info(
+            "distilling gains from every photograph, and the limit on them left out %d",
+            data.undrawn,
+        )
+    searcher = _Searcher(original.variant, data, config, goal, state, spent, reserved)
     try:
         while searcher.advance():
             if searcher.has_news():
@@ -89,21 +91,21 @@ class _Searcher:
         config: SearchConfig,
         goal: Goal,
         state: Path,
-        seconds: float,
         spent: float,
+        reserved: float,
     ) -> None:
         self._data, self._config, self._state = data, config, state
         self._folder = state / "variants"
         card, found = Description.load(self._folder / unchanged).card, SearchRecord.find(state)
         first = Variant(unchanged, card.preprocessing.crop)
         self._record = found or SearchRecord(goal.max_loss, len(data.check), [first])
-        self.clock = Timekeeper(self._record, seconds, spent)
-        self._bench = Bench(self._folder, unchanged, data, config, goal)
+        self.clock = Timekeeper(self._record, 60 * config.minutes, spent, reserved)
+        self._bench = Bench(self._folder, unchanged, data, config, goal, self._note)
+        self._record.max_loss = self._bench.max_loss
         if found:
             logger.info("resuming the search after %.1f minutes", found.seconds / 60)
         self._shown: list[Attempt] = []
         self._trains = config.distil and len(data) >= _PHOTOGRAPHS_TO_TRAIN * card.outputs
-        self._ladder = DISTILLED if self._trains else REFITTED
         self._shrinks = config.resize or config.prune
         if self._shrinks and (reason := why_no_module(self._folder / unchanged)):
             self._give_up(f"It cannot be shrunk. {reason}")
@@ -168,8 +170,9 @@ class _Searcher:
     def _next_move(self) -> Move | None:
         if not self._shrinks:
             return None
+        ladder = DISTILLED if self._trains else REFITTED
         has_time = self.clock.has_time(to_shrink=True, to_train=self._trains)
-        if has_time and (move := next_rung(self._record, self._ladder)):
+        if has_time and (move := next_rung(self._record, ladder)):
             return move
         if self._config.distil and self.clock.has_time(to_shrink=False, to_train=True):
             return next_to_train(self._record)
@@ -183,7 +186,7 @@ class _Searcher:
                 record.draft = draft
                 self.save()
                 variant = self._distilled(draft, end) if self._trains or move.only_trains else draft
-                if move.only_trains and variant == draft:
+                if move.only_trains and variant is draft:
                     self._give_up(f"Distilling did not improve {move.start}.")
                 else:
                     self._finish(variant)
@@ -203,18 +206,26 @@ class _Searcher:
         if move.only_trains:
             return self._workshop.copy(name, start)
         fastest = self._located(self._record.attempts_of(start.name)[0])
-        if plan := self._workshop.plan(start, move, fastest, self._config):
+        with explaining("PyTorch failed on it", kind=RuntimeError):
+            if not (plan := self._workshop.plan(start, move, fastest, self._config)):
+                self._note(f"It found no new way to {move.speedup:.2f} times the speed.")
+                return None
             logger.info("%s: aiming at %.2f× the speed of the unchanged model", name, move.speedup)
             with self.clock.timing("shrinking"):
                 return self._workshop.shrink(name, start, plan)
-        return None
 
     def _distilled(self, variant: Variant, end: float) -> Variant:
         self._record.draft_minutes = self._record.draft_minutes or self.clock.training_minutes(end)
         logger.info("%s: distilling for %.1f minutes", variant.name, self._record.draft_minutes)
         unchanged = self._record.attempts_of(self._record.variants[0].name)
         teacher = self._located(next(each for each in unchanged if each.risk <= _TEACHERS_RISK))
-        return self._workshop.distil(variant, self._record.draft_minutes, teacher)
+        with (
+            self._noting("It cannot be distilled."),
+            explaining("PyTorch failed on it", kind=RuntimeError),
+        ):
+            return self._workshop.distil(variant, self._record.draft_minutes, teacher)
+        self._config, self._trains = self._config.updated(distil=False), False
+        return variant
 
     def _finish(self, variant: Variant) -> None:
         floats = (
@@ -229,7 +240,7 @@ class _Searcher:
     def _quantize(self, variant: Variant) -> None:
         record, bench, attempts = self._record, self._bench, []
         with self.clock.timing("quantizing"):
-            if bench.has_gpu:
+            if bench.has_gpu and bench.goal.engines:
                 with self._noting(f"{variant.name} has no TensorRT engine."):
                     attempts = bench.in_tensorrt(variant)
             if self._config.int8 and bench.int8_runtimes and not attempts:

@@ -23,6 +23,7 @@ _LEAST_AIM = 0.25  # points
 _MOST_FINALISTS = 8
 _UNDONE_BY_TRAINING = 0.6  # of what a smaller input loses. What cuts lose, refitting has undone
 _LEAST_GAIN_TO_MIX = 1.02  # int8 with halves around it needs a CPU that has them
+_LEAST_GAIN_TO_MOVE = 1.1
 _CLEAR_WIN = 1.8  # of int8 over float, which no shrinking turns round
 
 
@@ -113,7 +114,11 @@ def choose_finalists(record: SearchRecord) -> list[Attempt]:
 
 
 def _merit(attempt: Attempt) -> float:
-    return attempt.speedup / (_LEAST_GAIN_TO_MIX if "+" in attempt.model.precision else 1)
+    """Its speed-up, less what it must gain to be worth more to ship or to score."""
+    _, runtime, precision = attempt.model.key
+    if precision == "fp32" and runtime != "onnxruntime":  # where the original is scored anyway
+        return attempt.speedup / _LEAST_GAIN_TO_MOVE
+    return attempt.speedup / (_LEAST_GAIN_TO_MIX if "+" in precision else 1)
 
 
 def _chance_within(forecast: float, aim: float) -> float:

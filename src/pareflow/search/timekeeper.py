@@ -17,10 +17,15 @@ _OVERRUN = 0.03  # of the whole, by which work that is under way may end late
 
 
 class Timekeeper:
-    """In seconds. It goes on from where `record` stopped, or else from `spent`."""
+    """In seconds. It goes on from where `record` stopped, or else from `spent`.
 
-    def __init__(self, record: SearchRecord, whole: float, spent: float) -> None:
-        self._durations, self._whole = record.durations, whole
+    If time is `reserved`, that is to publish once more, which takes at least as long as before.
+    """
+
+    def __init__(
+        self, record: SearchRecord, whole: float, spent: float, reserved: float = 0
+    ) -> None:
+        self._durations, self._whole, self._reserved = record.durations, whole, reserved
         self._started = time.monotonic() - (record.seconds or spent)
 
     @property
@@ -52,7 +57,9 @@ class Timekeeper:
 
     @property
     def _left(self) -> float:
-        return self._whole - self.elapsed - self._takes("publishing")
+        publishing = self._takes("publishing")
+        again = self._reserved and max(self._reserved, publishing)
+        return self._whole - self.elapsed - publishing - again
 
     @property
     def _finishing(self) -> float:

@@ -3,7 +3,8 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from math import log, prod
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,14 +19,17 @@ from pareflow.models.card import ONNX
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.classifier import Classifier
 from pareflow.models.export import export_onnx
+from pareflow.models.resizing import resized
 from pareflow.prune.budgets import TimeModel
+from pareflow.prune.changes import record_of
 from pareflow.prune.config import FinetuneConfig, PruneConfig
 from pareflow.prune.finetuning.loop import finetune
 from pareflow.prune.kernel_times import measured_time
 from pareflow.prune.outcome import outputs_set_aside
 from pareflow.prune.planning import Plan
 from pareflow.prune.record import PruningRecord, best_of
-from pareflow.prune.shrinking import Shrinker
+from pareflow.prune.scales import Scale, input_sizes
+from pareflow.prune.shrinking import Shrinker, Shrunken
 from pareflow.prune.space import LayerCost, SearchSpace, Subnet
 from pareflow.quantize.candidates import plainly_rounded
 from pareflow.quantize.histogram import Range
@@ -35,13 +39,12 @@ from pareflow.search.config import SearchConfig
 from pareflow.search.record import Move, Variant
 from pareflow.search.timing import timed
 
-_NONE_GO = 2**31  # as the least width of a layer
-
 
 class Planned(NamedTuple):
-    shrinker: Shrinker
-    time: TimeModel
     plan: Plan
+    share: float  # of the time that its start takes
+    share_by_size: float  # what the smaller input alone would leave
+    carry_out: Callable[[], Shrunken]
 
 
 class Workshop:
@@ -62,29 +65,29 @@ class Workshop:
         self, start: Variant, move: Move, fastest: Artifact, levers: SearchConfig
     ) -> Planned | None:
         """For the move's speed-up, as `fastest` runs `start`. None if there is no new way to it."""
-        shrinker, time = self._survey(start.name, fastest, levers)
         share = start.speedup / move.speedup
-        plan = shrinker.plan_in_time(time, share, levers.resize, self._trains)
-        if plan is None or (start.name, plan) in self._made:
+        if levers.prune:
+            planned = self._pruning(start, share, fastest, levers.resize)
+        else:
+            planned = self._resizing(start, share)
+        if planned is None or (start.name, planned.plan) in self._made:
             return None
-        self._made.append((start.name, plan))
-        return Planned(shrinker, time, plan)
+        self._made.append((start.name, planned.plan))
+        return planned
 
     def shrink(self, name: str, start: Variant, planned: Planned) -> Variant:
-        shrinker, time, plan = planned
-        model, record = shrinker.carry_out(plan)
+        (model, record), scale = planned.carry_out(), planned.plan.scale
         self._keep(model, record, self._drafts / name)
-        only_resized = Plan(shrinker.scale._replace(size=plan.scale.size), Subnet(), 0)
         return replace(
             start,
             name=name,
             start=start.name,
-            size=plan.scale.size,
-            speedup=start.speedup / time.share(plan),
-            speedup_by_size=start.speedup_by_size / time.share(only_resized),
-            macs=model.cost().macs / shrinker.macs,
-            kept_tokens=plan.scale.kept_tokens,
-            loss=self._forecast(model, self._trains),
+            size=scale.size,
+            speedup=start.speedup / planned.share,
+            speedup_by_size=start.speedup_by_size / planned.share_by_size,
+            macs=model.cost().macs / self._original.cost().macs,
+            kept_tokens=scale.kept_tokens,
+            loss=self._forecast(model, distilled=bool(start.training_minutes)),
         )
 
     def copy(self, name: str, start: Variant) -> Variant:
@@ -96,6 +99,7 @@ class Workshop:
         """As it was, if no epoch improves on it. `teacher` is the original, as it runs fastest."""
         draft = self._drafts / variant.name
         student, record = load_checkpoint(draft), PruningRecord.load(draft)
+        before = self._forecast(student, distilled=True)  # so that the two forecasts compare
         config = FinetuneConfig(minutes=minutes, device=self._bench.goal.device)
         seed = self._photographs.seed + int(variant.name.rpartition("-")[2])  # for new views
         with open_artifact(teacher, usable_cores(), config.device) as runner:
@@ -108,7 +112,7 @@ class Workshop:
         return replace(
             variant,
             loss=loss,
-            recovered=variant.recovered + variant.loss - loss,
+            recovered=variant.recovered + before - loss,
             training_minutes=variant.training_minutes + minutes,
         )
 
@@ -128,17 +132,36 @@ class Workshop:
     def _forecast(self, model: Classifier, distilled: bool) -> float:
         return self._bench.forecast(outputs_set_aside(model, self._photographs), distilled)
 
-    def _surveyed(
-        self, start: str, fastest: Artifact, levers: SearchConfig
-    ) -> tuple[Shrinker, TimeModel]:
+    def _pruning(
+        self, start: Variant, share: float, fastest: Artifact, resize: bool
+    ) -> Planned | None:
+        shrinker, time = self._survey(start.name, fastest)
+        if (plan := shrinker.plan_in_time(time, share, resize, self._trains)) is None:
+            return None
+        only_resized = Plan(shrinker.scale._replace(size=plan.scale.size), Subnet(), 0)
+        shares = time.share(plan), time.share(only_resized)
+        return Planned(plan, *shares, partial(shrinker.carry_out, plan))
+
+    def _resizing(self, start: Variant, share: float) -> Planned | None:
+        """This needs no trace of the network. Its time is taken to go with its pixels."""
+        model = load_checkpoint(self._folder / start.name)
+        shares = {size: prod(size) / prod(start.size) for size in input_sizes(model)[1:]}
+        if not shares:
+            return None
+        size = min(shares, key=lambda each: abs(log(shares[each] / share)))
+
+        def carry_out() -> Shrunken:
+            return (smaller := resized(model, size)), record_of(self._original, smaller)
+
+        plan = Plan(Scale(size, start.kept_tokens), Subnet(), 0)
+        return Planned(plan, shares[size], shares[size], carry_out)
+
+    def _surveyed(self, start: str, fastest: Artifact) -> tuple[Shrinker, TimeModel]:
         goal = self._bench.goal
         timing = timed([fastest], goal)[fastest]
         config = PruneConfig(
             macs=1,
-            factor=levers.prune and timing.device == "cpu",  # factors do not pay on a GPU
-            drop_blocks=levers.prune,
-            merge_tokens=levers.prune,
-            min_channels=2 if levers.prune else _NONE_GO,
+            factor=timing.device == "cpu",  # factors do not pay on a GPU
             seed=self._photographs.seed,
             device=goal.device,
         )

@@ -1,6 +1,7 @@
 """One score per class: a logit, or a probability."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ NO_ANSWER = -1
 _LEAST_CONFIDENCE, _MOST_CONFIDENCE = 0.75, 0.9
 _TEMPERATURE = 2.0
 _LABEL_WEIGHT = 0.1
+_NOISY_ROWS = 1024
 # Where the truth lies, from a model's scores at 0 to its student's at 1, before labels have a say.
 _STUDENTS_SHARE, _STUDENTS_SHARE_DEVIATION = 0.25, 0.2
 
@@ -65,6 +67,18 @@ class Classification(Task):
         """If the truth lay midway between the two, either would be as accurate as the other."""
         share = _students_share(*_as_logits(expected, actual), labels)
         return self.estimate_loss(expected, actual).steady_loss * max(1 - 2 * share, 0)
+
+    def loss_at_agreement(self, expected: Array, agreement: float) -> float:
+        """By adding noise to the scores, until they agree only so often."""
+        logits = np.resize(_as_logits(expected, expected)[0], (_NOISY_ROWS, expected.shape[1]))
+        noise = np.random.default_rng(0).normal(0, logits.std(1).mean(), logits.shape)
+
+        def agrees_less(level: float) -> bool:
+            return bool(100 * self.agrees([logits + level * noise], [logits]).mean() < agreement)
+
+        levels = np.geomspace(1e-3, 10, 128).tolist()
+        level = levels[max(bisect_left(levels, True, key=agrees_less) - 1, 0)]
+        return self.estimate_loss(logits, logits + level * noise).steady_loss
 
     def distillation_loss(self, sample: "Tensor") -> DistillationLoss:
         """The KL divergence from the teacher, and a little of the labels' cross-entropy."""

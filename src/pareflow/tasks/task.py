@@ -54,6 +54,10 @@ class Task(ABC):
         """The points that a distilled model loses, whose changes are not all harm."""
 
     @abstractmethod
+    def loss_at_agreement(self, expected: Array, agreement: float) -> float:
+        """What `estimate_loss` would make of a model that agrees on that many percent."""
+
+    @abstractmethod
     def distillation_loss(self, sample: "Tensor") -> DistillationLoss:
         """`sample` is the teacher's output for some photographs."""
 
