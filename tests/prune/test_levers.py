@@ -1,5 +1,7 @@
 """Input size, depth, heads, groups and tokens, and several budgets from one survey."""
 
+from copy import deepcopy
+
 import networks
 import onnx
 import pytest
@@ -14,6 +16,7 @@ from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.export import exported
 from pareflow.models.metadata import card_in
 from pareflow.models.resizing import resized
+from pareflow.models.token_merging import merge_tokens
 from pareflow.prune import planning
 from pareflow.prune.config import PruneConfig
 from pareflow.prune.scales import Scale, at_scale
@@ -118,7 +121,7 @@ def test_the_heads_that_nothing_reads_are_removed(calibration, unseen):
         if isinstance(layer, nn.Linear):
             layer.reset_parameters()
     original.module.blocks[0].attn.proj.weight.data[:, 8:24] = 0
-    config = PruneConfig(macs=0.8, factor=False, drop_blocks=False)
+    config = PruneConfig(macs=0.8, factor=False, drop_blocks=False, merge_tokens=False)
     light, _ = shrink(original, config, calibration)
     assert light.module.blocks[0].attn.num_heads == 2
     assert unexplained(original, light, unseen) < 1e-3
@@ -161,6 +164,17 @@ def test_merging_tokens_that_are_the_same_changes_nothing(pool):
     merged = at_scale(original, Scale((16, 16), kept_tokens=0.8))
     assert share(merged, original) < 0.8
     torch.testing.assert_close(merged.module(images), original.module(images), atol=1e-4, rtol=0)
+
+
+def test_the_last_block_works_out_only_the_class_token_unless_others_may_be_read():
+    whole, wrapped = networks.transformer().eval(), nn.Sequential()
+    wrapped.append(deepcopy(whole))
+    for each in (whole, wrapped):
+        merge_tokens(each, 0.8)
+    images = torch.randn(3, 3, 16, 16)
+    first, every = whole.forward_features(images), wrapped[0].forward_features(images)
+    assert first.shape[1] == 1 < every.shape[1]
+    torch.testing.assert_close(first, every[:, :1])
 
 
 def test_merging_stops_at_the_last_token():

@@ -10,20 +10,25 @@ import torch
 from torch import Tensor, nn
 
 from pareflow.models.resizing import class_name
+from pareflow.models.timm_blocks import first_tokens, is_plain_block
 
 _TIMM_VIT = "timm.models.vision_transformer.VisionTransformer"
 _MERGES = 3
 
 
 class TokenMerging(nn.Sequential):
-    """Takes the place of `transformer.blocks`, and keeps the share `kept` at each merge."""
+    """Takes the place of `transformer.blocks`, and keeps the share `kept` at each merge.
 
-    def __init__(self, transformer: nn.Module, kept: float) -> None:
+    If it `is_whole`, and not part of a network that may read any token, its head says which count.
+    """
+
+    def __init__(self, transformer: nn.Module, kept: float, is_whole: bool) -> None:
         blocks = transformer.get_submodule("blocks")
         super().__init__(OrderedDict(blocks.named_children()))
         self.kept = kept
         self._prefix: int = vars(transformer)["num_prefix_tokens"]
         self._pools_patches = vars(transformer)["global_pool"] != "token"
+        self._ends_in_prefix = is_whole and not self._pools_patches
         self._merges_before = {len(self) * n // (_MERGES + 1) for n in range(1, _MERGES + 1)} - {0}
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -37,6 +42,8 @@ class TokenMerging(nn.Sequential):
                 tokens = merge(tokens * sizes) / (sizes := merge(sizes))
                 # A token draws as much attention as those that it stands for would have.
                 options = {"attn_mask": sizes.log().mT[:, None]}
+            if depth == len(self) - 1 and self._ends_in_prefix and is_plain_block(block):
+                return first_tokens(block, tokens, self._prefix, **options)
             tokens = block(tokens, **options)
         if self._pools_patches:  # then each token must count as often as it was merged
             origins = ones * torch.eye(ones.shape[1], dtype=ones.dtype, device=ones.device)
@@ -95,4 +102,6 @@ def merge_tokens(module: nn.Module, kept: float) -> None:
     """In place of any merging that it has. With 1, none are merged."""
     for transformer in transformers_in(module):
         plain = nn.Sequential(OrderedDict(transformer.get_submodule("blocks").named_children()))
-        transformer.blocks = (TokenMerging(transformer, kept) if kept < 1 else plain).eval()
+        is_whole = transformer is module and class_name(type(module)).startswith("timm.")
+        blocks = TokenMerging(transformer, kept, is_whole) if kept < 1 else plain
+        transformer.blocks = blocks.eval()

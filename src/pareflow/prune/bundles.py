@@ -5,10 +5,8 @@ from dataclasses import replace
 import numpy as np
 from torch import nn
 
-from pareflow.models.resizing import class_name
+from pareflow.models.timm_blocks import is_plain_attention
 from pareflow.prune.coupling import Channels, Coupling, components
-
-_TIMM_ATTENTION = "timm.layers.attention.Attention"
 
 
 def bundled(coupling: Coupling, module: nn.Module) -> Coupling:
@@ -16,20 +14,12 @@ def bundled(coupling: Coupling, module: nn.Module) -> Coupling:
     return _with_groups(_with_heads(coupling, module))
 
 
-def is_attention(layer: nn.Module) -> bool:
-    """Whether its heads lie in `qkv` and `proj` alone, in an order that is known."""
-    return (
-        class_name(type(layer)) == _TIMM_ATTENTION
-        and getattr(layer, "gate", None) is None
-        and isinstance(layer.norm, nn.Identity)
-    )
-
-
 def _with_heads(coupling: Coupling, module: nn.Module) -> Coupling:
     count, tensors = coupling.count, dict(coupling.tensors)
     for name, layer in module.named_modules():
         qkv, proj = f"{name}.qkv", f"{name}.proj.weight"
-        if is_attention(layer) and {f"{qkv}.weight", proj} <= tensors.keys():  # neither factored
+        is_unfactored = {f"{qkv}.weight", proj} <= tensors.keys()
+        if is_plain_attention(layer) and is_unfactored:
             heads, width = vars(layer)["num_heads"], vars(layer)["head_dim"]
             channels = np.arange(count, count := count + heads).repeat(width)
             for written in tensors.keys() & {f"{qkv}.weight", f"{qkv}.bias"}:

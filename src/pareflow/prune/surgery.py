@@ -12,7 +12,7 @@ from pareflow.models.checkpoint import named_tensors
 from pareflow.models.classifier import Classifier
 from pareflow.models.dropped import Dropped
 from pareflow.models.factored import width
-from pareflow.prune.bundles import is_attention
+from pareflow.models.timm_blocks import is_plain_attention
 from pareflow.prune.coupling import FIXED, Coupling, Mask, components
 
 
@@ -78,7 +78,7 @@ def runs(model: Classifier) -> bool:
 
 def _describe_new_shape(layer: nn.Module, loses_groups: bool) -> None:
     """Bring the attributes that `forward` and `repr` read into line with the tensors."""
-    if is_attention(layer):
+    if is_plain_attention(layer):
         shape, channels = vars(layer), width(layer.get_submodule("qkv")) // 3
         shape.update(attn_dim=channels, num_heads=channels // shape["head_dim"])
     weight = getattr(layer, "weight", None)
