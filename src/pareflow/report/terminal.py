@@ -19,15 +19,13 @@ def timings_table(timings: Timings) -> Table:
     varied = any(timing.runtime != "onnxruntime" for timing in timings.timings)
     caption = "" if varied else f"{first.runtime} "
     caption += f"on {first.device}, {first.threads} threads, {timings.host.cpu}"
-    if not all(timing.stable for timing in timings.timings):
-        caption += f"\n{UNSTABLE}"
-    table = _table(_NUMBERS, caption)
+    table, is_marked = _table(_NUMBERS, caption), not all(each.stable for each in timings.timings)
     for timing in timings.timings:
         baseline = timings.originals(timing.batch)[0]
         ratio = "baseline" if timing is baseline else f"on {timing.device}"  # and not comparable
         if timing is not baseline and timing.device == baseline.device:
             gain = timing.speedup_over(baseline)
-            ratio = "*" * (not gain.stable)
+            ratio, is_marked = "*" * (not gain.stable), is_marked or not gain.stable
             ratio += "{:.2f} ({:.2f}–{:.2f})".format(*gain.estimate.rounded(2))
         table.add_row(
             Text(f"{timing.name}, {timing.runtime} {timing.precision}" if varied else timing.name),
@@ -38,6 +36,8 @@ def timings_table(timings: Timings) -> Table:
             f"{timing.throughput:,.1f}",
             ratio,
         )
+    if is_marked:
+        table.caption = Text(f"{caption}\n{UNSTABLE}")
     return table
 
 

@@ -30,6 +30,7 @@ from pareflow.search.timing import speedups
 _CALIBRATED_ON, _GUARDED_ON = 128, 128
 # Of the limit, or of what shrinking loses. A guard with less would keep most layers in float.
 _LEAST_FOR_INT8 = 0.5
+_LEEWAY = 2  # where int8 is far faster, a layer in float costs more time than a near miss does loss
 
 
 class Bench:
@@ -62,6 +63,9 @@ class Bench:
     def float_model(self, variant: str) -> Artifact:
         return float_model(self._folder, variant)
 
+    def located(self, attempt: Attempt) -> Artifact:
+        return replace(attempt.model, file=self._folder / attempt.model.file)
+
     def forecast(self, outputs: Array, distilled: bool) -> float:
         """For a shrunken model in float, from its outputs on the photographs set aside.
 
@@ -73,7 +77,7 @@ class Bench:
             return risk
         return self.aside.task.forecast_loss(self.aside.expected, outputs, self.aside.labels)
 
-    def in_float(self, variant: Variant, like: Artifact | None = None) -> list[Attempt]:
+    def in_float(self, variant: Variant, like: Attempt | None = None) -> list[Attempt]:
         """In every runtime and precision, or only as `like` is."""
         model, runtimes = self.float_model(variant.name), self.goal.runtimes
         checkpoint = checkpoint_artifact(model.file.parent, variant.name)
@@ -90,28 +94,29 @@ class Bench:
         models = [
             m for m in built if m.exists and (self._config.half_precision or m.precision == "fp32")
         ]
-        alike = [each for each in models if like and each.key[1:] == like.key[1:]]
-        return self._attempts(variant, alike or models)
+        alike = [each for each in models if like and each.key[1:] == like.model.key[1:]]
+        return self._attempts(variant, alike or models, like)
 
-    def in_int8(self, variant: Variant, rival: Artifact, like: Artifact | None) -> list[Attempt]:
+    def in_int8(self, variant: Variant, rival: Attempt, like: Attempt | None) -> list[Attempt]:
         """In the runtime where that is fastest, or in that of `like`, if it beats `rival`."""
         model, photographs = self.float_model(variant.name), self._fitting(variant.name)
-        runtimes = [like.runtime] if like else self.int8_runtimes
+        runtimes = [like.model.runtime] if like else self.int8_runtimes
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             placement = RoughGraphs(model, photographs, self.goal, Path(scratch)).best_placement(
-                runtimes, self._config.half_precision, rival
+                runtimes, self._config.half_precision, self.located(rival)
             )
         if placement is None:
             return []
         slower = [layer for layers in placement.in_float.values() for layer in layers]
         built = self._built(variant, placement.runtime, slower)
         allowed = [m for m in built if self._config.half_precision or m.precision == "int8"]
-        return self._attempts(variant, allowed, list(placement.in_float))
+        return self._attempts(variant, allowed, like, list(placement.in_float))
 
-    def in_int8_like(self, variant: Variant, like: Artifact) -> list[Attempt]:
+    def in_int8_like(self, variant: Variant, like: Attempt) -> list[Attempt]:
         """In that runtime and precision, with no trials."""
-        built = self._built(variant, like.runtime, [])
-        return self._attempts(variant, [m for m in built if m.precision == like.precision])
+        built = self._built(variant, like.model.runtime, [], _LEEWAY)
+        alike = [each for each in built if each.precision == like.model.precision]
+        return self._attempts(variant, alike, like)
 
     def in_tensorrt(self, variant: Variant) -> list[Attempt]:
         from pareflow.backends.tensorrt.build import build_engines
@@ -129,30 +134,40 @@ class Bench:
         engines = build_engines(model, cache, toolchain, model.file.parent)
         return self._attempts(variant, [each for each in engines if each.exists])
 
-    def _built(self, variant: Variant, runtime: str, slower: Sequence[str]) -> list[Artifact]:
-        built = find_backend(runtime).build(self._quantized(variant, runtime, slower), "cpu")
-        return [each for each in built if each.exists]
+    def _built(
+        self, variant: Variant, runtime: str, slower: Sequence[str], leeway: float = 1
+    ) -> list[Artifact]:
+        model = self._quantized(variant, runtime, slower, leeway)
+        return [each for each in find_backend(runtime).build(model, "cpu") if each.exists]
 
-    def _quantized(self, variant: Variant, runtime: str, slower: Sequence[str]) -> Artifact:
+    def _quantized(
+        self, variant: Variant, runtime: str, slower: Sequence[str], leeway: float = 1
+    ) -> Artifact:
         """The guard gets what shrinking has left of the limit."""
         model, limit = self.float_model(variant.name), self.max_loss
         allowance = max(limit - variant.loss, _LEAST_FOR_INT8 * max(limit, variant.loss), 0.25)
-        config = QuantizeConfig(backends=[runtime], max_loss=min(allowance, 100))
+        config = QuantizeConfig(backends=[runtime], max_loss=min(leeway * allowance, 100))
         photographs, out = self._fitting(variant.name), model.file.parent
         return quantize(model, photographs, config, out, slower=slower)[0]
 
     def _attempts(
-        self, variant: Variant, models: Sequence[Artifact], in_float: Sequence[str] = ()
+        self,
+        variant: Variant,
+        models: Sequence[Artifact],
+        like: Attempt | None = None,
+        in_float: Sequence[str] = (),
     ) -> list[Attempt]:
+        """Timed beside `like`, since a busy host slows one precision more than another."""
+        anchor = self.located(like) if like else self.anchor
         attempts, aside = [], self.aside
         exact = self._outputs(self.float_model(variant.name))
-        for model, gain in speedups(models, self.anchor, self.goal).items():
+        for model, gain in speedups(models, anchor, self.goal).items():
             outputs, file = self._outputs(model), model.file.relative_to(self._folder)
             attempts.append(
                 Attempt(
                     model=replace(model, file=file, made_from=None),
-                    speedup=gain.value,
-                    stable=gain.stable,
+                    speedup=gain.value * (like.speedup if like else 1),
+                    stable=gain.stable and (like is None or like.stable),
                     loss=variant.loss + aside.risk(outputs, exact),
                     risk=aside.risk(outputs),
                     agreement=100 * float(aside.task.agrees([outputs], [aside.expected]).mean()),

@@ -45,7 +45,7 @@ class Attempt:
     """A variant in one runtime and precision, as it did on the calibration photographs."""
 
     model: Artifact  # with its path from the search's folder
-    speedup: float  # over the original in ONNX Runtime, timed beside it
+    speedup: float  # over the original in ONNX Runtime
     stable: bool
     loss: float  # a forecast, in points: the variant's own, and that of rounding
     risk: float

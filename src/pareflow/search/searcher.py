@@ -205,7 +205,7 @@ class _Searcher:
         start = self._record.variant(move.start)
         if move.only_trains:
             return self._workshop.copy(name, start)
-        fastest = self._located(self._record.attempts_of(start.name)[0])
+        fastest = self._bench.located(self._record.attempts_of(start.name)[0])
         with explaining("PyTorch failed on it", kind=RuntimeError):
             if not (plan := self._workshop.plan(start, move, fastest, self._config)):
                 self._note(f"It found no new way to {move.speedup:.2f} times the speed.")
@@ -218,7 +218,9 @@ class _Searcher:
         self._record.draft_minutes = self._record.draft_minutes or self.clock.training_minutes(end)
         logger.info("%s: distilling for %.1f minutes", variant.name, self._record.draft_minutes)
         unchanged = self._record.attempts_of(self._record.variants[0].name)
-        teacher = self._located(next(each for each in unchanged if each.risk <= _TEACHERS_RISK))
+        teacher = self._bench.located(
+            next(each for each in unchanged if each.risk <= _TEACHERS_RISK)
+        )
         with (
             self._noting("It cannot be distilled."),
             explaining("PyTorch failed on it", kind=RuntimeError),
@@ -233,7 +235,7 @@ class _Searcher:
         )
         with self.clock.timing("exporting"):
             self._workshop.finish(variant.name)
-            attempts = self._bench.in_float(variant, like=next(floats).model)
+            attempts = self._bench.in_float(variant, like=next(floats))
         self._record.variants.append(variant)
         self._add(attempts)
 
@@ -253,9 +255,9 @@ class _Searcher:
     def _in_int8(self, variant: Variant) -> list[Attempt]:
         record = self._record
         if (win := clear_int8_win(record)) and win.model.runtime in self._bench.int8_runtimes:
-            return self._bench.in_int8_like(variant, win.model)
-        rival = self._located(record.attempts_of(variant.name)[0])
-        earlier = (each.model for each in record.attempts if "int8" in each.model.precision)
+            return self._bench.in_int8_like(variant, win)
+        rival = record.attempts_of(variant.name)[0]
+        earlier = (each for each in record.attempts if "int8" in each.model.precision)
         return self._bench.in_int8(variant, rival, next(earlier, None))
 
     def _add(self, attempts: list[Attempt]) -> None:
@@ -270,9 +272,6 @@ class _Searcher:
             f"{attempt.title}{levers}: {attempt.speedup:.2f}×{mark * (not attempt.stable)}, for "
             f"about {attempt.loss:.1f} points"
         )
-
-    def _located(self, attempt: Attempt) -> Artifact:
-        return replace(attempt.model, file=self._folder / attempt.model.file)
 
     @contextmanager
     def _noting(self, failure: str) -> Iterator[None]:

@@ -24,7 +24,7 @@ _MOST_FINALISTS = 8
 _UNDONE_BY_TRAINING = 0.6  # of what a smaller input loses. What cuts lose, refitting has undone
 _LEAST_GAIN_TO_MIX = 1.02  # int8 with halves around it needs a CPU that has them
 _LEAST_GAIN_TO_MOVE = 1.1
-_CLEAR_WIN = 1.8  # of int8 over float, which no shrinking turns round
+_CLEAR_WIN = 1.6  # of int8 over float, which no shrinking turns round
 
 
 class Ladder(NamedTuple):
