@@ -18,15 +18,8 @@ from timm.data.transforms_factory import create_transform
 from pareflow import Stopwatch
 from pareflow.arrays import Array
 from pareflow.images.classes import ClassIndex
-from pareflow.images.cropping import cropped
-from pareflow.images.loading import Photograph, decode_for, photographs_in, read_photograph
-from pareflow.images.transforms import (
-    Pixels,
-    normalise,
-    preprocess,
-    preprocess_decoded,
-    resized_shape,
-)
+from pareflow.images.loading import decode_for, photographs_in, read_photograph
+from pareflow.images.transforms import Pixels, preprocess, preprocess_decoded, resized_shape
 from pareflow.models.loading import load_model
 
 TARGET = 99.5  # agreement with the reference, in percent
@@ -57,9 +50,7 @@ def main() -> None:
 
     routes: dict[str, Callable[[Path], Array]] = {
         "timm": lambda file: reference(Image.open(file).convert("RGB")).numpy(),
-        "pareflow": lambda file: normalise(
-            cropped(Photograph(file.name, file, ""), preprocessing).pixels, preprocessing
-        ),
+        "pareflow": lambda file: preprocess(read_photograph(file), preprocessing),
         "Predictor": lambda file: preprocess_decoded(
             decode_for(file, preprocessing), preprocessing
         ),

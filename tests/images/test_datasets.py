@@ -13,7 +13,7 @@ from pareflow.flow.digests import Digests
 from pareflow.images import folders
 from pareflow.images.classes import ClassIndex
 from pareflow.images.crops import Crops
-from pareflow.images.loading import Photograph, photographs_among, photographs_in, read_photograph
+from pareflow.images.loading import photographs_among, photographs_in, read_photograph
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.sample import sample_photographs
 from pareflow.images.sets import Pool, draw_from_folder, write_sets
@@ -219,23 +219,15 @@ def test_a_fixed_cameras_frames_are_not_copies(draw, tmp_path, suffix):
     assert list(map(len, sets)) == [6, 6]
 
 
-def test_a_cameras_large_files_give_the_same_crops_and_the_same_copies(draw, tmp_path):
-    scene, random = (
-        np.asarray(scenes("evaluation")[0].resize((1203, 901))),
-        np.random.default_rng(0),
-    )
-    for number in range(6):
-        frame = (scene + random.normal(0, 3, scene.shape)).clip(0, 255).astype(np.uint8)
-        (folder := tmp_path / f"frames{number % 2}").mkdir(exist_ok=True)
-        Image.fromarray(frame).save(folder / f"{number}.jpg", quality=90)
-    Image.open(tmp_path / "frames0/0.jpg").save(tmp_path / "frames1/again.jpg", quality=90)
-    Image.open(tmp_path / "frames0/2.jpg").save(tmp_path / "frames1/lossless.png")
-    own = Preprocessing(80, (72, 72))
-    assert Photograph("", tmp_path / "frames0/0.jpg", "").decode(200).reduction == 4
-    first, second = draw(tmp_path / "frames0", tmp_path / "frames1", preprocessing=own)
-    assert (len(first), sorted(second.names)) == (3, ["1.jpg", "3.jpg", "5.jpg"])
-    exact = resize_and_crop(read_photograph(tmp_path / "frames1" / second.names[0]), own)
-    assert np.abs(second.pixels(0) - exact.astype(int)).mean() < 0.6
+def test_several_threads_draw_the_exact_crops_in_order(draw, tmp_path, monkeypatch):
+    monkeypatch.setattr("pareflow.images.cropping.allowed_threads", lambda: 3)
+    calibration = photographs.write(tmp_path / "one/a.png", "blue").parent
+    (folder := tmp_path / "large").mkdir()
+    for number, scene in enumerate(scenes("evaluation") + scenes("calibration")):
+        scene.resize((900 - 60 * number, 400)).save(folder / f"{number}.jpg")
+    _, crops = draw(calibration, folder, limits=(1, 10))
+    exact = [resize_and_crop(read_photograph(folder / name), SMALL) for name in crops.names]
+    np.testing.assert_array_equal(list(map(crops.pixels, range(10))), exact)
 
 
 @pytest.mark.parametrize(("copies", "left"), [("similar", 5), ("identical", 6)])

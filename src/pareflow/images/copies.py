@@ -23,7 +23,7 @@ class PerceptualHash(NamedTuple):
     encoding: int
     colour: NDArray[np.float32]
     thumbnail: NDArray[np.float32]  # grey, less its mean
-    grain: NDArray[np.int16]  # single pixels, times the reduction, which has averaged their noise
+    grain: NDArray[np.uint8]  # single pixels
 
     @classmethod
     def of(cls, decoded: Decoded, crop: Pixels) -> Self:
@@ -38,7 +38,7 @@ class PerceptualHash(NamedTuple):
             encoding=hash((photograph.shape, decoded.encoding)),
             colour=small.mean((0, 1), np.float32),
             thumbnail=np.asarray(grey - grey.mean(), np.float32),
-            grain=grain[..., 1].ravel().astype(np.int16) * np.int16(decoded.reduction),
+            grain=np.asarray(grain[..., 1].ravel(), np.uint8),
         )
 
 

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from pareflow.images.copies import PerceptualHash
 from pareflow.images.loading import Photograph
-from pareflow.images.preprocessing import Preprocessing, as_pair
+from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import Pixels, crop_decoded
 from pareflow.machine import allowed_threads
 
 _MOST_THREADS = 8  # each holds a whole photograph
-_OVERSAMPLING = 2.5  # decoded at this many times `resize`, a JPEG gives all but the exact crop
 
 
 class Cropped(NamedTuple):
@@ -23,7 +22,7 @@ class Cropped(NamedTuple):
 
 
 def cropped(photograph: Photograph, preprocessing: Preprocessing) -> Cropped:
-    decoded = photograph.decode(round(_OVERSAMPLING * max(as_pair(preprocessing.resize))))
+    decoded = photograph.decode()  # whole: a smaller size would change one answer in a hundred
     pixels = crop_decoded(decoded, preprocessing)
     return Cropped(pixels, PerceptualHash.of(decoded, pixels))
 

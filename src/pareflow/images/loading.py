@@ -35,11 +35,11 @@ class Photograph:
     def class_folder(self) -> str | None:
         return class_folder_of(self.name)
 
-    def decode(self, least_side: int | None = None) -> Decoded:
-        """A large JPEG comes at a fraction of its size, if that leaves `least_side`."""
+    def decode(self) -> Decoded:
+        whole = _decode(self.file)
         if self.window is None:
-            return _decode(self.file, least_side)
-        whole, (top, left, side) = _decode(self.file), self.window
+            return whole
+        top, left, side = self.window
         square = whole.image.crop((left, top, left + side, top + side))
         return whole._replace(image=square, extent=square.size)
 
@@ -82,13 +82,12 @@ def _decode(file: Path, least_side: int | None = None) -> Decoded:
         with opened(file) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            encoding = f"{image.format} {image.size} {getattr(image, 'quantization', '')}"
-            width, extent = image.width, _drafted(image, least_side) if least_side else None
-            reduction = round(width / image.width)
+            encoding = f"{image.format} {getattr(image, 'quantization', '')}"
+            extent = _drafted(image, least_side) if least_side else None
             ImageOps.exif_transpose(image, in_place=True)
             image.load()
             rgb = image if image.mode == "RGB" else _in_8_bits(image).convert("RGB")
-            return Decoded(rgb, extent or rgb.size, encoding, reduction)
+            return Decoded(rgb, extent or rgb.size, encoding)
     except Image.DecompressionBombError:
         raise UnreadableError(too_large) from None
     except Exception as error:  # each of its decoders fails in its own way

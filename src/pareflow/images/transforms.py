@@ -19,8 +19,7 @@ Pixels = NDArray[np.uint8]
 class Decoded(NamedTuple):
     image: Image.Image  # red-green-blue
     extent: tuple[float, float]  # of the photograph, which may end within the last column and row
-    encoding: str  # the file's format and size and, for a JPEG, the tables that its quality sets
-    reduction: int  # the file has this many pixels along a side for each of these
+    encoding: str  # the file's format and, for a JPEG, the tables that its quality sets
 
     @property
     def pixels(self) -> Pixels:
