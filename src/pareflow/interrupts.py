@@ -5,6 +5,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+_AGAIN = 5  # seconds. Python drops an exception that is raised within a finalizer
+
 
 @contextmanager
 def deferring(*signals: signal.Signals) -> Iterator[threading.Event]:
@@ -37,5 +39,5 @@ def time_limit(seconds: float) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             alarm.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, stop))
             alarm.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-            signal.setitimer(signal.ITIMER_REAL, seconds)
+            signal.setitimer(signal.ITIMER_REAL, seconds, _AGAIN)
         yield

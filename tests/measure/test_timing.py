@@ -86,6 +86,7 @@ def test_a_shift_that_all_share_marks_none_and_one_of_its_own_marks_that_one():
     runs = [2 * shared, 5 * shared, 9 * shared, 3 * own]
     first, second, _, odd = with_drift([timing(each[:, None].tolist()) for each in runs])
     assert not replace(first, drift=None).stable
+    assert not replace(first, preempted=0.01).stable
     assert first.speedup_over(second) == pytest.approx((2.5, 2.5, 2.5, True))
     assert not odd.speedup_over(second).stable
 

@@ -1,6 +1,7 @@
 """The search itself, on real runtimes. Nothing here depends on which model is fastest."""
 
-import time
+import subprocess
+import sys
 from dataclasses import replace
 
 import networks
@@ -12,7 +13,6 @@ from onnx_models import Builder, resnet
 
 from pareflow.errors import PareflowError, UnavailableError
 from pareflow.images.preprocessing import Preprocessing
-from pareflow.interrupts import TimeUp, time_limit
 from pareflow.measure.timings import Speedup
 from pareflow.models.artifact import Artifact, onnx_artifact
 from pareflow.models.checkpoint import save_checkpoint
@@ -148,16 +148,31 @@ def test_with_no_time_there_is_still_an_answer(search):
     assert answers == [True]
 
 
-def test_a_deadline_stops_work_that_catches_every_exception():
-    def stubborn():
-        with time_limit(0.01):
-            try:
-                time.sleep(60)
-            except Exception:
-                pytest.fail("it was caught")
+STUBBORN = """
+import time
+from pareflow import interrupts
 
-    with pytest.raises(TimeUp):
-        stubborn()
+class Slow:
+    def __del__(self):
+        time.sleep(60)
+
+interrupts._AGAIN = 0.2
+try:
+    with interrupts.time_limit(0.2):
+        try:
+            Slow()
+            time.sleep(60)
+        except Exception:
+            print("caught")
+except interrupts.TimeUp:
+    time.sleep(0.4)
+    print("stopped")
+"""
+
+
+def test_a_deadline_stops_work_that_catches_every_exception_or_is_in_a_finalizer():
+    command = [sys.executable, "-c", STUBBORN]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "stopped\n"
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])

@@ -84,9 +84,10 @@ class Timing:
         """Whether it had its cores, and the 95% interval of its median lies within a tenth of it.
 
         For 20 rounds, the quartiles of their medians are that interval. A drift that all cases
-        share changes no speed-up, and is not held against it.
+        share changes no speed-up, and is not held against it, unless it lacked a core.
         """
-        views = (np.divide(self.samples_ms, np.c_[each]) for each in (1, self.drift or 1))
+        drift = self.drift if self.drift and not self.preempted else 1
+        views = (np.divide(self.samples_ms, np.c_[each]) for each in (1, drift))
         is_precise = any(
             _is_near(np.median(each), np.percentile(np.median(each, axis=1), [25, 75]))
             for each in views
