@@ -66,6 +66,13 @@ def test_a_student_starts_from_the_boldest_milder_one_and_a_refit_from_the_origi
         assert [each.start for each in rungs] == starts
 
 
+def test_the_next_rung_makes_up_for_one_that_was_slower_than_planned():
+    record = climbed(REFITTED, lambda gain: gain, rungs=1)
+    assert next_rung(record, REFITTED).speedup == pytest.approx(1.3 * 1.14)
+    record.attempts[-1] = replace(record.attempts[-1], speedup=4 * 1.3**0.8)
+    assert next_rung(record, REFITTED).speedup ** 0.8 == pytest.approx(1.3 * 1.14)
+
+
 def test_the_time_left_goes_to_one_that_loses_too_much_and_best_to_a_smaller_input():
     record = climbed(REFITTED, lambda gain: 3 * gain)
     assert 1 < record.variant(next_to_train(record).start).loss < 2.5

@@ -31,10 +31,11 @@ class Ladder(NamedTuple):
     first: float  # the speed-up to begin with. This and the step are for a limit of one point
     step: float  # from the boldest rung to the next
     least_promise: float  # the expected gain in speed, below which training is worth more
+    least_realised: float  # the share of a planned gain, down to which a step makes up for it
 
 
-REFITTED = Ladder(first=1.3, step=1.14, least_promise=0.004)
-DISTILLED = Ladder(first=2.5, step=1.5, least_promise=0.02)
+REFITTED = Ladder(first=1.3, step=1.14, least_promise=0.004, least_realised=0.7)
+DISTILLED = Ladder(first=2.5, step=1.5, least_promise=0.02, least_realised=1)
 
 
 def next_rung(record: SearchRecord, ladder: Ladder) -> Move | None:
@@ -61,7 +62,9 @@ def next_rung(record: SearchRecord, ladder: Ladder) -> Move | None:
     places = [(low, low + (high - low) / part, chance(high)) for (low, high), part in gaps]
     if top == rungs[-1]:  # a step up, or as far as stays short of surely past
         room = (0.9 * _SURELY_PAST * aim / max(losses[top], 1e-9)) ** (1 / _GROWTH)
-        places.append((top, min(top + step, top * room), 0))
+        realised = min(max(_realised(record), ladder.least_realised), 1)
+        higher = max(top, min(first, top) / realised) + step / realised
+        places.append((top, min(higher, top * room), 0))
     promise = {
         math.exp(new): (new - below) * (chance(new) - above)
         for below, new, above in places
@@ -111,6 +114,13 @@ def choose_finalists(record: SearchRecord) -> list[Attempt]:
         inner = (n for n in range(1, len(front) - 1) if front[n].model.variant != unchanged)
         del front[min(inner, key=lambda n: _spacing(front, n))]
     return front
+
+
+def _realised(record: SearchRecord) -> float:
+    """The share of its planned gain that the boldest variant turned out to have."""
+    boldest = max(record.variants, key=lambda each: each.speedup)
+    before, after = (record.attempts_of(v.name)[0].speedup for v in (record.variants[0], boldest))
+    return math.log(after / before) / math.log(boldest.speedup) if boldest.speedup > 1 else 1
 
 
 def _merit(attempt: Attempt) -> float:
