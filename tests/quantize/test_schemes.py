@@ -190,6 +190,52 @@ def test_openvino_pools_and_adds_in_int8(tmp_path, crops, unseen):
     assert error(output, run(file, unseen)[0]) < 0.05
 
 
+def attending(b, swapped=False):
+    """Two heads from one projection, whose queries, keys and values differ much in size."""
+
+    def ints(*values):
+        return b.constant(values, dtype=int)
+
+    x = b.op("Reshape", b.conv(b.images, 32, strides=[2, 2]), ints(-1, 32, 64))
+    x = b.op("Tanh", b.op("Transpose", x, perm=[0, 2, 1]))
+    weight = b.random.normal(0, 0.2, (32, 96)) * np.repeat([0.05, 20, 1], 32)
+    x = b.op("MatMul", x, b.constant(weight))
+    x = b.op("Reshape", x, ints(-1, 64, *((2, 3) if swapped else (3, 2)), 16))
+    x = b.op("Transpose", x, perm=[3, 0, 2, 1, 4] if swapped else [2, 0, 3, 1, 4])
+    queries, keys, values = (b.op("Gather", x, b.constant(n, dtype=int)) for n in range(3))
+    keys = b.op("Transpose", keys, perm=[0, 1, 3, 2])
+    scores = b.op("MatMul", b.op("Mul", queries, b.constant(0.5)), keys)
+    return b.op("MatMul", b.op("Softmax", scores), values)
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_openvino_rounds_heads_at_their_projection_if_they_lie_as_usual(
+    tmp_path, crops, unseen, swapped
+):
+    b = Builder()
+    file = b.save(tmp_path / "m.onnx", attending(b, swapped))
+    graph = whole(prepared(file, crops), OPENVINO)
+    onnx.checker.check_model(graph, full_check=True)
+    onnx.save(graph, rounded := tmp_path / "q.onnx")
+    # The convolution, the projection and the softmax's output; and the three, together or apart.
+    assert sum(node.op_type == "QuantizeLinear" for node in graph.graph.node) == 4 + 2 * swapped
+    for instructions in ("ALL", "AVX2"):
+        ((output, found),) = in_openvino([rounded], unseen, instructions)
+        assert error(output, run(rounded, unseen, simulated=True)[0]) < 0.01
+        assert error(output, run(file, unseen)[0]) < 0.08
+        assert swapped or found["Transpose i8"]
+
+
+@pytest.mark.parametrize("kept", [1, 0.7])
+def test_the_heads_of_an_exported_transformer_are_recognised(tmp_path, crops, unseen, kept):
+    merge_tokens(module := vision_transformer(), kept)
+    export_onnx(classifier(module), file := tmp_path / "m.onnx")
+    graph = whole(prepared(file, crops), OPENVINO)
+    stretched = [node for node in graph.graph.node if node.name.endswith(":stretched:Mul")]
+    assert len(stretched) == len(module.blocks)
+    assert error(run(graph, unseen, simulated=True)[0], run(file, unseen)[0]) < 0.1
+
+
 def test_without_vnni_only_the_portable_graph_is_right_in_openvino(tmp_path, crops, unseen):
     def bright(channels, kernel, groups):
         b = Builder()

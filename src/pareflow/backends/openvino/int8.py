@@ -9,11 +9,11 @@ from collections.abc import Collection
 import numpy as np
 import onnx_ir as ir
 
+from pareflow.backends.openvino.attention import round_attention
 from pareflow.graph.rewriting import Rewrite
 from pareflow.quantize.dataflow import readers, slope_and_offset
 from pareflow.quantize.layers import OPERATORS, is_attention
 from pareflow.quantize.qdq import QdqGraph
-from pareflow.quantize.rounding import most_steps, signed_grid
 from pareflow.quantize.scheme import Scheme
 
 
@@ -21,11 +21,11 @@ class OpenVinoScheme(Scheme):
     file = "model.int8.openvino.onnx"
 
     def place(self, graph: QdqGraph, layers: Collection[str]) -> None:
-        for node in graph.nodes:
+        products = [node for node in graph.nodes if node.name in layers and is_attention(node)]
+        round_attention(graph, products)
+        for node in (node for node in graph.nodes if node not in products):
             output = node.outputs[0]
-            if node.name in layers and is_attention(node):
-                _round_attention(graph, node)
-            elif node.name in layers:
+            if node.name in layers:
                 graph.round_input(node)
             elif node.op_type == "HardSigmoid":
                 _as_relu6(graph, node)
@@ -50,22 +50,6 @@ def _ends_residual_block(graph: QdqGraph, add: ir.Node, layers: Collection[str])
 def _feeds_only_int8(value: ir.Value, layers: Collection[str]) -> bool:
     weighted = [node for node in readers(value) if node.op_type in OPERATORS]
     return bool(weighted) and all(node.name in layers for node in weighted)
-
-
-def _round_attention(graph: QdqGraph, node: ir.Node) -> None:
-    """It fuses both products and the softmax into one integer kernel if no zero point is used."""
-    left, right = node.inputs
-    if (span := graph.range_of(left)) and span.low < 0:
-        node.replace_input_with(0, graph.rounded(f"{node.name}:left", left, signed_grid(span)))
-    else:
-        graph.round_input(node)
-    span, steps, name = graph.range_of(right), most_steps(graph.target), f"{node.name}:right"
-    assert span is not None
-    if graph.target == "portable":
-        limit = np.float32(span.magnitude)
-        limits = graph.constant(f"{name}:low", -limit), graph.constant(f"{name}:high", limit)
-        right = graph.add(f"{name}:clipped", "Clip", right, *limits)
-    node.replace_input_with(1, graph.rounded(name, right, signed_grid(span, steps)))
 
 
 def _as_relu6(graph: QdqGraph, node: ir.Node) -> None:
