@@ -57,6 +57,16 @@ class LayerGraph:
         """What it is run in, to measure or to refit it."""
         return half_precision(self.model.device, self._is_heavy)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of its layers' outputs, at that precision."""
+        with self.precision():
+            return (
+                torch.bfloat16
+                if torch.is_autocast_enabled(self.model.device.type)
+                else torch.float32
+            )
+
     @torch.no_grad()
     def grids_in(self, scaled: Classifier) -> dict[str, Grid]:
         """Of its layers in the same model at another scale, without tracing that."""

@@ -92,8 +92,7 @@ class LowRank:
         rotation spreads them over the channels, which share one range.
         """
         first, second = whitened
-        weighted = (self._importance @ second.flatten(1)).view_as(second).flatten(0, 1)
-        squares, directions = torch.linalg.eigh(weighted.T @ second.flatten(0, 1))
+        squares, directions = torch.linalg.eigh(self._weighted(second).T @ second.flatten(0, 1))
         scales = ((squares / (squares.mean() + 1e-30)).clamp(min=_LEAST_SHARE) ** 0.25).flip(0)
         fourier = torch.fft.fft(torch.eye(len(first)), norm="ortho")
         directions, hartley = directions.flip(1), fourier.real - fourier.imag
@@ -104,7 +103,7 @@ class LowRank:
     def _improve_first(self, factors: Factors, weight: Tensor) -> Tensor:
         """Its normal equations are too large to write down, so: conjugate gradients."""
         second, covariance = factors.second, self._covariance.flatten(0, 1).flatten(1)[None]
-        weighted = (self._importance @ second.flatten(1)).view_as(second).flatten(0, 1)
+        weighted = self._weighted(second)
         left, right = root(weighted.T @ second.flatten(0, 1)), root(self._part)
 
         def pull(change: Tensor) -> Tensor:
@@ -128,6 +127,10 @@ class LowRank:
             residual = residual - size / curvature * pulled
             previous = size
         return first
+
+    def _weighted(self, second: Tensor) -> Tensor:
+        """By the importance of its outputs, as (outputs · taps) × rank."""
+        return (self._importance @ second.flatten(1)).view_as(second).flatten(0, 1)
 
     def _by_tap(self, patches: Tensor) -> Tensor:
         """Split the last axis, a patch, into taps × part."""

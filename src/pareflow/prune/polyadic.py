@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 from pareflow.prune.covariances import kronecker_factors, root
 from pareflow.prune.products import times_transposed
 
-_SWEEPS, _SWEEPS_FROM_A_START = 60, 15
+_SWEEPS, _SWEEPS_FROM_A_START = 30, 10
 _OVERSHOOT = 1.9  # which takes a third of the sweeps; 2 would diverge
 # Without it, terms grow large and cancel each other, which int8 could not follow.
 _RIDGE = 5e-4

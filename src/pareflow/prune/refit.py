@@ -83,7 +83,7 @@ class _Sampler:
         starts = aside.byte().argsort(stable=True).argsort() * each
         places = (starts[:, None] + torch.arange(each)).view(count, -1)
 
-        patches = torch.empty(layer.groups, places.numel(), patch)
+        patches = torch.empty(layer.groups, places.numel(), patch, dtype=self._graphs[1].dtype)
         targets, floors = torch.zeros(2, *patches.shape[:2], layer.outputs // layer.groups)
         for batch, place in enumerate(places):
             rows = layer.sample_rows(self._random)
@@ -95,12 +95,12 @@ class _Sampler:
                 target += before.shortcut_responses(old, rows)[:, kept] + floor
                 floors[:, place] = floor.unflatten(1, (layer.groups, -1)).movedim(1, 0)
             targets[:, place] = target.unflatten(1, (layer.groups, -1)).movedim(1, 0)
-            patches[:, place] = layer.patches(new[layer.source], rows)
+            patches[:, place] = layer.patches(new[layer.source], rows).to(patches)
             self._pause(batch, passes)
         sides = [each * int((~aside).sum())]
         floored = floors.tensor_split(sides, 1) if layer.rectified else (None, None)
         parts = patches.tensor_split(sides, 1), targets.tensor_split(sides, 1), floored
-        return [Observations(*side, each) for side in zip(*parts, strict=True)]
+        return [Observations.of(*side, each) for side in zip(*parts, strict=True)]
 
     def _resume(self, batch: int) -> list[ForwardPass]:
         if batch in self._paused:

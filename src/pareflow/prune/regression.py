@@ -1,7 +1,7 @@
 """Fitting one layer's weights to the outputs that it should have. Every step is a linear solve."""
 
 import math
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -27,8 +27,16 @@ class Observations(NamedTuple):
 
     patches: Tensor
     targets: Tensor
-    floors: Tensor | None  # a ReLU flattens all that is below these
+    bounds: tuple[Tensor, Tensor] | None  # between which a ReLU gives what it gives the target
     per_photograph: int
+
+    @classmethod
+    def of(cls, patches: Tensor, targets: Tensor, floors: Tensor | None, each: int) -> Self:
+        """A ReLU flattens all that is below `floors`."""
+        if floors is None:
+            return cls(patches, targets, None, each)
+        lowest = targets.masked_fill(targets <= floors, -math.inf)
+        return cls(patches, targets, (lowest, floors.clamp_(min=targets)), each)
 
     def weighted(self, residual: Tensor) -> Tensor:
         by_photograph = torch.unflatten(residual, 1, (-1, self.per_photograph))
@@ -37,10 +45,9 @@ class Observations(NamedTuple):
 
     def residual(self, predicted: Tensor, rectified: bool) -> Tensor:
         """Where the ReLU hides the target, any prediction that it also hides is right."""
-        if self.floors is None or not rectified:
+        if self.bounds is None or not rectified:
             return self.targets - predicted
-        hidden = self.targets <= self.floors
-        return torch.where(hidden, predicted.minimum(self.floors), self.targets) - predicted
+        return predicted.clamp(*self.bounds).sub_(predicted)
 
 
 class Decomposition(Protocol):
@@ -74,7 +81,7 @@ class Fit(NamedTuple):
 
 def add_covariance(total: Tensor, patches: Tensor, per_photograph: int) -> None:
     """Of centred patches, with extra weight on each photograph's mean."""
-    means = patches.unflatten(1, (-1, per_photograph)).mean(2)
+    means = patches.unflatten(1, (-1, per_photograph)).sum(2) / per_photograph
     add_gram(total, patches, 1 / patches.shape[1])
     add_gram(total, means, _COHERENT_WEIGHT / means.shape[1])
 
@@ -89,9 +96,11 @@ class Regression:
         self._layer, self._fitted, self._held = layer, fitted, held
         self._prior = prior = layer.folded()[0]
         self._has_offset = layer.bias is not None or layer.norm is not None
-        self._origin = fitted.patches.mean(1, keepdim=True) * self._has_offset
+        # Unlike `mean`, this makes no float32 copy of bfloat16.
+        origin = fitted.patches.sum(1, keepdim=True) * (self._has_offset / fitted.patches.shape[1])
         for rows in (fitted, held):
-            rows.patches.sub_(self._origin)
+            rows.patches.sub_(origin)
+        self._origin = origin.float()
         self._covariance = torch.zeros(len(prior), prior.shape[-1], prior.shape[-1])
         add_covariance(self._covariance, fitted.patches, fitted.per_photograph)
         variances = self._covariance.diagonal(dim1=1, dim2=2)
@@ -120,12 +129,12 @@ class Regression:
 
         fit = constrained(fit)
         loss = fit.loss(self._held, rectified=True)
-        for _ in range(_ROUNDS if self._fitted.floors is not None or factoring else 0):
+        for _ in range(_ROUNDS if self._fitted.bounds or factoring else 0):
             residual = self._fitted.residual(fit.predict(self._fitted), rectified=True)
             restraint = ridge / 2 * self._scale[..., None] * (fit.weight - self._prior).mT
             step = torch.cholesky_solve(self._pull(residual) - restraint, root).mT
             shift = residual.mean(1, keepdim=True) * self._has_offset
-            length = _OVERSHOOT if self._fitted.floors is not None else 1
+            length = _OVERSHOOT if self._fitted.bounds else 1
             trial = constrained(
                 Fit(fit.weight + length * step, fit.mean + length * shift, fit.factors)
             )
@@ -137,8 +146,7 @@ class Regression:
     def _linear_fit(self) -> tuple[float, Tensor, Fit]:
         """The best ridge, the Cholesky factor with it, and the fit that ignores the ReLU."""
         mean = self._fitted.targets.mean(1, keepdim=True) * self._has_offset
-        pull = self._pull(self._fitted.targets - mean)
-        pull -= times_transposed(self._covariance, self._prior)
+        pull = self._pull(self._fitted.targets - Fit(self._prior, mean).predict(self._fitted))
         best: tuple[float, Tensor, Fit] | None = None
         least = math.inf
         for ridge in _RIDGES:
