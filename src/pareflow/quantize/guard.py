@@ -16,6 +16,7 @@ from pareflow.tasks.task import LossEstimate
 logger = logging.getLogger(__name__)
 
 _RANKING_PHOTOGRAPHS = 32
+_RUINED = 20  # points
 
 
 class Guarded(NamedTuple):
@@ -45,8 +46,7 @@ def guard(
     if max_loss is not None and _is_worth_equalizing(prepared, scheme, verdict.loss, max_loss):
         logger.info("%s would lose %.1f points; equalizing channels", scheme.file, verdict.loss)
         evened, evened_verdict = judged(prepared.equalized(scheme.rounds_outputs))
-        # Where both are ruined, the comparison is noise, and equalizing seldom does harm.
-        if evened_verdict.loss < verdict.loss or verdict.loss > 20:
+        if _is_better(evened_verdict, verdict, max_loss):
             candidates, verdict, equalized = evened, evened_verdict, True
     if max_loss is None or verdict.loss <= max_loss:
         return Guarded(candidates, candidates.layers, verdict, unguarded, equalized, {})
@@ -77,6 +77,14 @@ def _is_worth_equalizing(prepared: Prepared, scheme: Scheme, loss: float, limit:
         evened = prepared.equalized(scheme.rounds_outputs)
         return len(evened.model.graph.node) == len(prepared.model.graph.node)
     return loss > limit
+
+
+def _is_better(equalized: LossEstimate, plain: LossEstimate, limit: float) -> bool:
+    """By the steady estimate, as one changed answer moves the other more than equalizing may."""
+    if (equalized.loss <= limit) != (plain.loss <= limit):
+        return equalized.loss <= limit
+    # Where both are ruined, the comparison is noise, and equalizing seldom does harm.
+    return equalized.steady_loss < plain.steady_loss or plain.loss > _RUINED
 
 
 def fewest_to_keep(
