@@ -73,6 +73,12 @@ def test_the_next_rung_makes_up_for_one_that_was_slower_than_planned():
     assert next_rung(record, REFITTED).speedup ** 0.8 == pytest.approx(1.3 * 1.14)
 
 
+def test_a_rung_that_loses_much_to_rounding_does_not_stop_the_climb():
+    record = climbed(REFITTED, lambda gain: 0.5, rungs=1)
+    record.attempts[-1] = replace(record.attempts[-1], loss=1)
+    assert next_rung(record, REFITTED).speedup > 1.3
+
+
 def test_the_time_left_goes_to_one_that_loses_too_much_and_best_to_a_smaller_input():
     record = climbed(REFITTED, lambda gain: 3 * gain)
     assert 1 < record.variant(next_to_train(record).start).loss < 2.5

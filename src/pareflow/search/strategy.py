@@ -46,9 +46,13 @@ def next_rung(record: SearchRecord, ladder: Ladder) -> Move | None:
     if len(rungs) == 1:
         return Move(record.variants[0].name, math.exp(first))
 
+    # What shrinking loses grows from rung to rung. What rounding loses does not.
+    shrinking = max(_boldest(record).loss, 1e-9)
+    rounding = max(losses[top] - shrinking, 0)
+
     def forecast(gain: float) -> float:
         if gain > top > 0:
-            return float(losses[top] * (gain / top) ** _GROWTH)
+            return float(rounding + shrinking * (gain / top) ** _GROWTH)
         return float(np.interp(gain, list(losses), list(losses.values())))
 
     def chance(gain: float) -> float:
@@ -61,7 +65,7 @@ def next_rung(record: SearchRecord, ladder: Ladder) -> Move | None:
     gaps = product(pairwise(rungs), (2, 4, 8))
     places = [(low, low + (high - low) / part, chance(high)) for (low, high), part in gaps]
     if top == rungs[-1]:  # a step up, or as far as stays short of surely past
-        room = (0.9 * _SURELY_PAST * aim / max(losses[top], 1e-9)) ** (1 / _GROWTH)
+        room = (max(0.9 * _SURELY_PAST * aim - rounding, 0) / shrinking) ** (1 / _GROWTH)
         realised = min(max(_realised(record), ladder.least_realised), 1)
         higher = max(top, min(first, top) / realised) + step / realised
         places.append((top, min(higher, top * room), 0))
@@ -116,9 +120,13 @@ def choose_finalists(record: SearchRecord) -> list[Attempt]:
     return front
 
 
+def _boldest(record: SearchRecord) -> Variant:
+    return max(record.variants, key=lambda each: (each.speedup, -each.loss))
+
+
 def _realised(record: SearchRecord) -> float:
     """The share of its planned gain that the boldest variant turned out to have."""
-    boldest = max(record.variants, key=lambda each: each.speedup)
+    boldest = _boldest(record)
     before, after = (record.attempts_of(v.name)[0].speedup for v in (record.variants[0], boldest))
     return math.log(after / before) / math.log(boldest.speedup) if boldest.speedup > 1 else 1
 
