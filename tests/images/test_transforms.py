@@ -85,6 +85,10 @@ def test_what_is_not_overridden_follows_what_is():
     assert (changed.resize, changed.crop, changed.mean) == (128, (112, 112), (0.406, 0.456, 0.485))
 
 
+def test_an_oblong_crop_has_the_same_margin_on_each_side():
+    assert Preprocessing().updated({"crop": [224, 112]}).resize == (256, 128)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"), [({"resize": 200}, "at least 224"), ({"channels": "grey"}, "1 value")]
 )
