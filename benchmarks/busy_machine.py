@@ -57,8 +57,8 @@ def main() -> None:
         run_pareflow("prune", SOURCE, "--ratio", 0.5, "--repair", "none", "-o", half)
         files = [whole / ONNX, half / ONNX]
         for threads in sorted({1, usable_cores()}):
-            quiet = speedups(files, threads)
             for name, load in LOADS.items():
+                quiet = speedups(files, threads)  # afresh, as a virtual machine drifts
                 with competing(*load):
                     busy = speedups(files, threads)
                 pairs = zip(busy, quiet, strict=True)

@@ -38,6 +38,13 @@ def test_all_are_warmed_up_and_then_take_turns():
     assert len(list(groupby(log))) > ROUNDS
 
 
+def test_a_long_call_is_not_made_twice_a_turn():
+    clock = FakeClock()
+    started = clock.now
+    time_interleaved([lambda: clock.advance(1)], 0.4, clock)
+    assert clock.now - started < 1.5 * ROUNDS
+
+
 def test_a_ratio_survives_a_machine_that_slows_down():
     clock = FakeClock()
 

@@ -21,6 +21,7 @@ ROUNDS = 20
 _MAX_CALLS_PER_ROUND = 10_000  # every sample is stored
 _WARM_UP_CALLS = 5  # TorchScript and cuDNN tune themselves during the first few
 _LEAD_IN = 0.2  # untimed calls at the start of a turn, as a share of the timed ones
+_NEEDS_NO_LEAD_IN = 0.1  # seconds a call, beside which cold caches cost nothing
 GPU_WARM_UP = 0.2  # seconds of work, for clocks that dropped while the GPU was idle
 _GPU_IDLE = 0.02
 _TRIES = 3  # for each sample
@@ -48,11 +49,12 @@ def time_interleaved(
         call()
         return watch.stop()
 
-    counts, threads = [], []
+    counts, lead_ins, threads = [], [], []
     for call in calls:
         process = call.process if isinstance(call, SelfTimed) else os.getpid()
         quickest, working = _warm_up(partial(time_once, call), seconds / 10, process)
         counts.append(min(max(round(seconds / ROUNDS / quickest), 1), _MAX_CALLS_PER_ROUND))
+        lead_ins.append(max(round(counts[-1] * _LEAD_IN), int(quickest < _NEEDS_NO_LEAD_IN)))
         threads.append(working)
 
     samples, preempted = [np.empty((ROUNDS, count)) for count in counts], [0] * len(calls)
@@ -67,7 +69,7 @@ def time_interleaved(
                     while clock() - now < GPU_WARM_UP:
                         calls[index]()
                 # The previous turn took the caches, and this one's threads have gone to sleep.
-                for _ in range(max(round(counts[index] * _LEAD_IN), 1)):
+                for _ in range(lead_ins[index]):
                     calls[index]()
                 with RunQueue(threads[index]) as queue:
                     timed = partial(time_once, calls[index])
