@@ -12,7 +12,7 @@ from pareflow.errors import PareflowError
 from pareflow.images.crops import Crops
 from pareflow.images.preprocessing import Preprocessing
 from pareflow.prune.config import FinetuneConfig, PruneConfig
-from pareflow.prune.finetuning import loop, resume
+from pareflow.prune.finetuning import lessons, loop, resume
 from pareflow.prune.finetuning.loop import finetune
 from pareflow.prune.finetuning.schedule import learning_rate
 from pareflow.prune.shrinking import shrink
@@ -56,6 +56,25 @@ def test_it_learns_and_never_trains_on_what_it_validates_on(calibration, tmp_pat
     assert all(epoch.seconds > 0 for epoch in epochs)
     fit, check = calibration.holdout
     assert (read[: len(check)], set(read[len(check) :])) == (check, set(fit))
+
+
+@pytest.mark.parametrize("tells_sides", [False, True])
+def test_pictures_are_mirrored_unless_the_teacher_tells_left_from_right(
+    calibration, tmp_path, monkeypatch, tells_sides
+):
+    def wiring(m, x):
+        left, right = (half.mean((1, 2, 3))[:, None] for half in x.chunk(2, 3))
+        score = left - right if tells_sides else left + right
+        return m.head(score * torch.ones(1, 4))
+
+    seen, real = set(), lessons.warped
+    monkeypatch.setattr(
+        lessons, "warped", lambda *given, mirrors: (seen.add(mirrors), real(*given, mirrors))[1]
+    )
+    head = torch.nn.Linear(4, networks.CLASSES, bias=False)
+    teacher = networks.classifier(networks.Wired(wiring, head=head))
+    finetune(teacher.copy(), teacher, calibration, SETTINGS.updated(epochs=1), 0, tmp_path)
+    assert seen == {not tells_sides}
 
 
 def test_minutes_end_it_and_an_interruption_does_not_start_them_again(

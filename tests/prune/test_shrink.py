@@ -17,7 +17,7 @@ from pareflow.images.preprocessing import Preprocessing
 from pareflow.models.checkpoint import load_checkpoint, save_checkpoint
 from pareflow.models.export import export_onnx
 from pareflow.models.factored import Factored
-from pareflow.prune import refit
+from pareflow.prune import layer_graph, refit
 from pareflow.prune.config import PruneConfig
 from pareflow.prune.coupling import coupling_in
 from pareflow.prune.layer_graph import ForwardPass, LayerGraph
@@ -49,6 +49,21 @@ def test_a_budget_is_met_and_the_model_still_works(name, calibration, unseen):
     assert 0.35 < light.cost().macs / original.cost().macs <= 0.75
     assert unexplained(original, light, unseen) < 0.2
     torch.testing.assert_close(original.module.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["residual", "depthwise"])
+def test_refitting_in_bfloat16_is_as_good(name, calibration, unseen, monkeypatch):
+    def lost():
+        light, _ = shrink(original, PruneConfig(ratio=0.5), calibration)
+        return unexplained(original, light, unseen)
+
+    original = networks.load(name)
+    in_float32 = lost()
+    monkeypatch.setattr(
+        layer_graph, "half_precision", lambda _, wanted: torch.autocast("cpu", enabled=wanted)
+    )
+    monkeypatch.setattr(layer_graph, "_LEAST_MACS_FOR_HALF", 0)
+    assert in_float32 != lost() < 1.3 * in_float32
 
 
 @pytest.mark.parametrize("confidence", [1, 1e5])

@@ -15,9 +15,10 @@ _SHIFT = 0.1  # of a side
 _PATCH = 0.4, 0.9  # the same
 
 
-def warped(crop: Pixels, random: np.random.Generator) -> Pixels:
+def warped(crop: Pixels, random: np.random.Generator, mirrors: bool = True) -> Pixels:
     """Shifted and perhaps mirrored. Half are left as sharp as they were; the rest are bent too."""
-    sides, linear = np.array(crop.shape[1::-1]), np.diag([random.choice([-1.0, 1.0]), 1])
+    facing = random.choice([-1.0, 1.0]) if mirrors else 1.0
+    sides, linear = np.array(crop.shape[1::-1]), np.diag([facing, 1])
     if random.random() < 0.5:
         cos, sin = math.cos(tilt := random.normal(0, _TILT)), math.sin(tilt)
         stretches = np.exp(random.uniform(-_STRETCH, _STRETCH) * np.array([1, -1]))

@@ -24,7 +24,7 @@ from pareflow.prune.views import HELD_OUT_EVERY, batch_at
 
 _ROWS_PER_UNKNOWN = 20
 _MIN_ROWS = 20_000
-_MAX_PATCH_VALUES = 2**28  # a gigabyte
+_MAX_PATCH_VALUES = 2**28  # a gigabyte in float32
 _CACHE_BYTES = 3 * 2**29
 
 

@@ -1,8 +1,9 @@
 """The batches that a student trains on: new views of the photographs, and the teacher's answers."""
 
+import math
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,11 @@ from pareflow.images.preprocessing import Preprocessing
 from pareflow.images.transforms import Pixels, normalise, scaled_down
 from pareflow.models.torch_device import half_precision
 from pareflow.prune.finetuning.network import FoldedNetwork
+from pareflow.tasks.task import Task
 
 _PATCHED = 0.4  # the share of batches
+# Most tasks keep over 85% of their answers in a mirror, and digits or arrows under half.
+_MIRRORED_PHOTOGRAPHS, _LEAST_KEPT_IN_A_MIRROR = 64, 0.65
 
 
 class Lesson(NamedTuple):
@@ -32,6 +36,7 @@ class Lessons:
     """Each depends only on the seed and its step, so a run that resumes sees the same ones."""
 
     teacher: FoldedNetwork
+    task: Task
     student: Preprocessing
     photographs: Crops
     batch: int
@@ -40,20 +45,35 @@ class Lessons:
     stand_in: Runner | None = None  # a faster copy of the teacher, for the training batches
 
     def at(self, step: int) -> Lesson:
-        fit, random = self.photographs.holdout.fit, np.random.default_rng([self.seed, step])
-        places = (divmod(step * self.batch + row, len(fit)) for row in range(self.batch))
-        numbers = [fit[_shuffled(len(fit), self.seed, round_)[place]] for round_, place in places]
+        numbers, random = self._numbers(step), np.random.default_rng([self.seed, step])
         crops = map(self.photographs.pixels, numbers)
-        views = list(self.workers.map(warped, crops, random.spawn(self.batch)))
+        warp = partial(warped, mirrors=self.mirrors)
+        views = list(self.workers.map(warp, crops, random.spawn(self.batch)))
         if mixed := random.random() < _PATCHED:
             views = [patched(view, views[row - 1], random) for row, view in enumerate(views)]
         with half_precision(self.teacher.device):
             return self._lesson(views, None if mixed else numbers, self.stand_in)
 
+    @cached_property
+    def mirrors(self) -> bool:
+        """Whether a mirror image shows what its photograph does, going by the teacher."""
+        kept = []
+        for step in range(math.ceil(_MIRRORED_PHOTOGRAPHS / self.batch)):
+            crops = list(map(self.photographs.pixels, self._numbers(step)))
+            sides = crops, [np.ascontiguousarray(crop[:, ::-1]) for crop in crops]
+            lessons = (self._lesson(views, None, self.stand_in) for views in sides)
+            kept.append(self.task.agrees(*([each.answers.cpu().numpy()] for each in lessons)))
+        return bool(np.mean(kept) >= _LEAST_KEPT_IN_A_MIRROR)
+
     def plain(self, numbers: list[int]) -> list[Lesson]:
         """These photographs as they are, with the teacher's answers in float32."""
         batches = (numbers[at : at + self.batch] for at in range(0, len(numbers), self.batch))
         return [self._lesson(list(map(self.photographs.pixels, each)), each) for each in batches]
+
+    def _numbers(self, step: int) -> list[int]:
+        fit = self.photographs.holdout.fit
+        places = (divmod(step * self.batch + row, len(fit)) for row in range(self.batch))
+        return [fit[_shuffled(len(fit), self.seed, round_)[place]] for round_, place in places]
 
     @torch.no_grad()
     def _lesson(

@@ -122,9 +122,11 @@ class _Trainer:
         self._part, self.batch = most // parts, most // parts * parts
         self._student, self._network = student, FoldedNetwork(student, self._part)
         folded, size = FoldedNetwork(teacher, self._part), student.card.preprocessing
-        self._lessons = Lessons(folded, size, photographs, self.batch, seed, workers, stand_in)
-        self._held_out = self._lessons.plain(photographs.holdout.check)
         self._task = TASKS[teacher.card.task]
+        self._lessons = Lessons(
+            folded, self._task, size, photographs, self.batch, seed, workers, stand_in
+        )
+        self._held_out = self._lessons.plain(photographs.holdout.check)
         self._loss = self._task.distillation_loss(self._held_out[0].answers)
         self.optimiser = Soap(self._network.parameters)
 
