@@ -59,6 +59,7 @@ stages:
         - latency.threads
         - latency.brief_seconds
         - measure
+        - engine.wanted
       switch: search
     deps:
       - artifacts/probe/search.json

@@ -70,6 +70,8 @@ class Optimization:
             logger.info("%s now holds: %s", self.delivery.folder, "; ".join(answers))
 
         state = self.delivery.folder / ".pareflow-attempts" / self._identity()
+        if state.parent.exists() and not state.exists():
+            logger.info("the inputs or the goal have changed, so the search starts afresh")
         search(
             *(self.original.file.parent, self.original, self.calibration, self.config, self.goal),
             out=self.scratch / SEARCH,

@@ -26,6 +26,7 @@ from pareflow.quantize.record import Quantization
 from pareflow.search import regions, searcher
 from pareflow.search.config import Goal, SearchConfig
 from pareflow.search.finalists import Finalists, float_model
+from pareflow.search.record import Move
 from pareflow.search.workshop import _like
 
 SMALL = Preprocessing(18, (16, 16))
@@ -45,6 +46,7 @@ def search(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(searcher, "DISTILLED", ladder := searcher.REFITTED._replace(first=1.05))
     monkeypatch.setattr(searcher, "REFITTED", ladder)
+    monkeypatch.setattr(searcher, "_LEAST_TO_TRAIN", 0)
 
     def run(improved=lambda: None, goal=GOAL, **levers):
         config, original = SearchConfig(**levers), float_model(tmp_path, "original")
@@ -88,6 +90,29 @@ def test_a_failure_in_training_costs_neither_the_variant_nor_pruning(search, mon
     assert not record.variants[1].recovered
 
 
+def test_a_rung_that_fails_costs_no_lever_that_has_worked(search, monkeypatch):
+    moves = iter([Move("original", speedup) for speedup in (1.1, 1.5, 1.25)])
+    drafted = searcher._Searcher._drafted
+
+    def failing(self, name, move):
+        if move.speedup == 1.5:
+            raise PareflowError("No.")
+        assert self._config.prune
+        return drafted(self, name, move)
+
+    monkeypatch.setattr(searcher._Searcher, "_next_move", lambda _: next(moves, None))
+    monkeypatch.setattr(searcher._Searcher, "_drafted", failing)
+    record = search(int8=False, distil=False).record
+    assert record.notes[0] == "It failed at 1.50 times the speed. No."
+    assert next(moves, None) is None
+
+
+def test_a_handful_of_photographs_train_no_ladder(search, monkeypatch):
+    monkeypatch.setattr(searcher, "_LEAST_TO_TRAIN", 41)
+    monkeypatch.setattr("pareflow.search.workshop.finetune", lambda *_, **__: pytest.fail("No"))
+    assert len(search(int8=False).record.variants) == 2
+
+
 def test_a_runtime_that_is_missing_is_named(search, monkeypatch):
     def refuse(*_):
         raise UnavailableError("Install it.")
@@ -111,7 +136,7 @@ def test_it_resumes_in_the_middle_of_a_variant_and_does_nothing_twice(search, mo
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(searcher.Timekeeper, "training_minutes", lambda *_: 0.03)
+    monkeypatch.setattr(searcher.Timekeeper, "training_minutes", lambda *_, **__: 0.03)
     with monkeypatch.context() as patched:
         patched.setattr("pareflow.search.workshop.Workshop.finish", interrupt)
         with pytest.raises(KeyboardInterrupt):

@@ -29,6 +29,7 @@ def find_finalists(step: Step) -> list[Artifact]:
         device=params.measure.device,
         seconds=params.latency.brief_seconds,
         min_agreement=None if is_labelled else params.report.min_agreement,
+        engines=params.engine.wanted,
     )
     original = replace(step.artifact("original"), variant=f"{PREFIX}0")
     photographs = Crops.load(step.photographs("calibration"))

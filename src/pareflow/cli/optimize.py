@@ -1,5 +1,6 @@
 """`optimize`."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -19,6 +20,8 @@ from pareflow.models.trust import trusting
 from pareflow.report.config import ReportConfig
 from pareflow.search.config import Goal, SearchConfig, is_searched
 from pareflow.sections import Device
+
+logger = logging.getLogger(__name__)
 
 _LIMITS = ReportConfig()
 
@@ -101,6 +104,10 @@ def optimize(
         labeller = TASKS[card.task].labeller(card.outputs, card.class_names, classes)
         sets = write_sets(scratch, pools[0], pools[1], card.preprocessing, labeller)
         tell_what_they_can_prove(sets[1])
+        if not sets[1].labels:
+            logger.info(
+                "with no labels, the limit is --min-agreement %g, not --max-loss", min_agreement
+            )
         goal = Goal(
             *(max_loss, batch, threads, runtimes, device, latency.brief_seconds),
             min_agreement=None if sets[1].labels else min_agreement,

@@ -30,7 +30,9 @@ class QuantizeParams(QuantizeConfig, _ForVariants):
 
 
 class EngineParams(EngineConfig, _ForVariants):
-    pass
+    @property
+    def wanted(self) -> bool:
+        return bool(self.variants)
 
 
 class PaddleParams(PaddleConfig, _ForVariants):

@@ -21,7 +21,10 @@ _SELECTING = ("NonMaxSuppression", "NonZero", "Compress", "TopK", "Unique")
 
 
 class Judge:
-    def __init__(self, model: ModelProto, images: Dataset, threads: int) -> None:
+    def __init__(
+        self, model: ModelProto, images: Dataset, threads: int, steady: bool = False
+    ) -> None:
+        self._steady = steady
         self._batch, self._images, self._threads = Feed.of(model).batch, images, threads
         self._task = TASKS[card.task] if (card := card_in(model, "the model")) else None
         # A task's outputs compare as they are, whatever the model selects on the way to them.
@@ -40,11 +43,12 @@ class Judge:
         """On all of the photographs, or on the batches that hold the first `most`."""
         images = self._images.at_most(most + -most % self._batch) if most else self._images
         actual = self._runs(candidate, list(self._expected), images, simulated)
-        return worst(
+        estimate = worst(
             estimate_loss(expected, _joined(runs), self._task)
             for name, runs in actual.items()
             if (expected := _joined(self._expected[name][: len(runs)]))
         )
+        return estimate._replace(loss=estimate.steady_loss) if self._steady else estimate
 
     def _runs(
         self, model: ModelProto, names: list[str], images: Dataset, simulated: bool

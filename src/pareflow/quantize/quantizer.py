@@ -38,10 +38,12 @@ def quantize(
     out: Path,
     cache: Cache | None = None,
     slower: Collection[str] = (),
+    steady: bool = False,
 ) -> list[Artifact]:
     """Writes each backend's graph and the record; without a `cache`, it calibrates first.
 
-    The `slower` nodes stay in float, whatever they would lose.
+    The `slower` nodes stay in float, whatever they would lose. With `steady`, the guard goes by
+    the estimate that counts no changed answers.
     """
     source, threads = FloatModel.load(model.file), allowed_threads()
     if not find_layers(source.model):
@@ -60,7 +62,7 @@ def quantize(
         found = histograms(source, prepared.images, len(prepared.images), threads)
         cache.require_fit(found, source)
         peaks = {name: histogram.extremes.magnitude for name, histogram in found.items()}
-    judge = Judge(source.model, data.check, threads)
+    judge = Judge(source.model, data.check, threads, steady)
     macs = macs_by_node(source.model, data[0])
     labels = {layer.name: layer.label for layer in find_layers(source.model)}
     schemes = {name: find_scheme(name) for name in config.backends or INT8_BACKENDS}

@@ -30,7 +30,6 @@ from pareflow.search.timing import speedups
 _CALIBRATED_ON, _GUARDED_ON = 128, 128
 # Of the limit, or of what shrinking loses. A guard with less would keep most layers in float.
 _LEAST_FOR_INT8 = 0.5
-_LEEWAY = 2  # where int8 is far faster, a layer in float costs more time than a near miss does loss
 
 
 class Bench:
@@ -108,13 +107,16 @@ class Bench:
         if placement is None:
             return []
         slower = [layer for layers in placement.in_float.values() for layer in layers]
-        built = self._built(variant, self._guarding(variant, placement.runtime), slower)
+        built = self._built(variant, placement.runtime, slower)
         allowed = [m for m in built if self._config.half_precision or m.precision == "int8"]
         return self._attempts(variant, allowed, like, list(placement.in_float))
 
     def in_int8_like(self, variant: Variant, like: Attempt) -> list[Attempt]:
-        """In that runtime and precision, with no trials."""
-        built = self._built(variant, self._guarding(variant, like.model.runtime, _LEEWAY))
+        """In that runtime and precision, with no trials.
+
+        There, a layer in float costs too much time to be kept for one answer that changed.
+        """
+        built = self._built(variant, like.model.runtime, steady=True)
         alike = [each for each in built if each.precision == like.model.precision]
         return self._attempts(variant, alike, like)
 
@@ -130,29 +132,25 @@ class Bench:
         config = BuildConfig.parse({"precisions": precisions, "batch_sizes": [self.goal.batch]})
         toolchain, model, cache = Toolchain.that_runs(config), self.float_model(variant.name), None
         if self._config.int8:
-            cache = self._quantized(variant, self._guarding(variant, "tensorrt")).file.with_name(
-                CACHE
-            )
+            cache = self._quantized(variant, "tensorrt").file.with_name(CACHE)
         engines = build_engines(model, cache, toolchain, model.file.parent)
         return self._attempts(variant, [each for each in engines if each.exists])
 
-    def _guarding(self, variant: Variant, runtime: str, leeway: float = 1) -> QuantizeConfig:
-        """The guard gets what shrinking has left of the limit."""
-        limit = self.max_loss
-        allowance = max(limit - variant.loss, _LEAST_FOR_INT8 * max(limit, variant.loss), 0.25)
-        return QuantizeConfig(backends=[runtime], max_loss=min(leeway * allowance, 100))
-
     def _built(
-        self, variant: Variant, config: QuantizeConfig, slower: Sequence[str] = ()
+        self, variant: Variant, runtime: str, slower: Sequence[str] = (), steady: bool = False
     ) -> list[Artifact]:
-        model = self._quantized(variant, config, slower)
-        return [each for each in find_backend(model.runtime).build(model, "cpu") if each.exists]
+        model = self._quantized(variant, runtime, slower, steady)
+        return [each for each in find_backend(runtime).build(model, "cpu") if each.exists]
 
     def _quantized(
-        self, variant: Variant, config: QuantizeConfig, slower: Sequence[str] = ()
+        self, variant: Variant, runtime: str, slower: Sequence[str] = (), steady: bool = False
     ) -> Artifact:
-        model, photographs = self.float_model(variant.name), self._fitting(variant.name)
-        return quantize(model, photographs, config, model.file.parent, slower=slower)[0]
+        """The guard gets what shrinking has left of the limit."""
+        model, limit = self.float_model(variant.name), self.max_loss
+        allowance = max(limit - variant.loss, _LEAST_FOR_INT8 * max(limit, variant.loss), 0.25)
+        config = QuantizeConfig(backends=[runtime], max_loss=min(allowance, 100))
+        photographs, out = self._fitting(variant.name), model.file.parent
+        return quantize(model, photographs, config, out, slower=slower, steady=steady)[0]
 
     def _attempts(
         self,

@@ -74,6 +74,10 @@ class SearchRecord(Stored, format="search", file="search.json"):
     draft_minutes: float | None = None  # of its training
     durations: dict[str, float] = field(default_factory=dict)  # of each kind of work, last time
 
+    @property
+    def unquantized(self) -> list[Variant]:
+        return [each for each in self.variants if each.name not in self.quantized]
+
     def variant(self, name: str) -> Variant:
         return next(each for each in self.variants if each.name == name)
 

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_PHOTOGRAPHS_TO_TRAIN = 5  # per output. With fewer, the time is better spent on more variants
+# Per output, and in all. With fewer, the time is better spent on more variants.
+_PHOTOGRAPHS_TO_TRAIN, _LEAST_TO_TRAIN = 5, 200
 _TEACHERS_RISK = 0.2  # points, which is as far as it may be from the original
 
 
@@ -105,7 +106,8 @@ class _Searcher:
         if found:
             logger.info("resuming the search after %.1f minutes", found.seconds / 60)
         self._shown: list[Attempt] = []
-        self._trains = config.distil and len(data) >= _PHOTOGRAPHS_TO_TRAIN * card.outputs
+        enough = max(_PHOTOGRAPHS_TO_TRAIN * card.outputs, _LEAST_TO_TRAIN)
+        self._trains = config.distil and len(data) >= enough
         self._shrinks = config.resize or config.prune
         if self._shrinks and (reason := why_no_module(self._folder / unchanged)):
             self._give_up(f"It cannot be shrunk. {reason}")
@@ -118,7 +120,7 @@ class _Searcher:
                 self._add(self._bench.in_float(record.variants[0]))
             return True
         with suppress(TimeUp), self.clock.deadline():
-            if waiting := [v for v in record.variants if v.name not in record.quantized]:
+            if waiting := record.unquantized:
                 self._quantize(waiting[0])
             elif move := record.under_way or self._next_move():
                 self._make(move)
@@ -133,7 +135,7 @@ class _Searcher:
         """Whether the finalists have changed. After the first answer, it waits for int8."""
         record, finalists = self._record, choose_finalists(self._record)
         record.finalists = [each.model.key for each in finalists]
-        if finalists == self._shown or (self._shown and self._awaits_int8):
+        if finalists == self._shown or (self._shown and record.unquantized):
             return False
         self._shown = finalists
         best = [each for each in finalists if each.loss <= record.max_loss] or finalists[:1]
@@ -156,10 +158,6 @@ class _Searcher:
         self._record.write(draft := self._state / "draft.json")
         draft.replace(self._state / SearchRecord.FILE)
 
-    @property
-    def _awaits_int8(self) -> bool:
-        return len(self._record.quantized) < len(self._record.variants)
-
     @cached_property
     def _workshop(self) -> "Workshop":
         from pareflow.search.workshop import Workshop  # only this needs torch
@@ -180,12 +178,14 @@ class _Searcher:
 
     def _make(self, move: Move) -> None:
         record, name = self._record, f"{PREFIX}{len(self._record.variants)}"
-        record.under_way, end = move, self.clock.end_of_slot(is_last=move.only_trains)
+        record.under_way = move
         try:
             if draft := record.draft or self._drafted(name, move):
                 record.draft = draft
                 self.save()
-                variant = self._distilled(draft, end) if self._trains or move.only_trains else draft
+                variant = (
+                    self._distilled(draft, move) if self._trains or move.only_trains else draft
+                )
                 if move.only_trains and variant is draft:
                     self._give_up(f"Distilling did not improve {move.start}.")
                 else:
@@ -193,7 +193,10 @@ class _Searcher:
             else:
                 record.fruitless.append(move.speedup)
         except PareflowError as error:
-            if self._config.prune and self._config.resize:
+            if record.variants[1:] and not move.only_trains:  # so the levers themselves work
+                self._note(f"It failed at {move.speedup:.2f} times the speed. {error}")
+                record.fruitless.append(move.speedup)
+            elif self._config.prune and self._config.resize and not move.only_trains:
                 self._note(f"It cannot be pruned. {error}")
                 self._config = self._config.updated(prune=False)
             else:
@@ -207,15 +210,18 @@ class _Searcher:
             return self._workshop.copy(name, start)
         fastest = self._bench.located(self._record.attempts_of(start.name)[0])
         with explaining("PyTorch failed on it", kind=RuntimeError):
-            if not (plan := self._workshop.plan(start, move, fastest, self._config)):
+            with self.clock.timing("planning"):
+                plan = self._workshop.plan(start, move, fastest, self._config)
+            if not plan:
                 self._note(f"It found no new way to {move.speedup:.2f} times the speed.")
                 return None
             logger.info("%s: aiming at %.2f× the speed of the unchanged model", name, move.speedup)
             with self.clock.timing("shrinking"):
                 return self._workshop.shrink(name, start, plan)
 
-    def _distilled(self, variant: Variant, end: float) -> Variant:
-        self._record.draft_minutes = self._record.draft_minutes or self.clock.training_minutes(end)
+    def _distilled(self, variant: Variant, move: Move) -> Variant:
+        if not self._record.draft_minutes:
+            self._record.draft_minutes = self.clock.training_minutes(is_last=move.only_trains)
         logger.info("%s: distilling for %.1f minutes", variant.name, self._record.draft_minutes)
         unchanged = self._record.attempts_of(self._record.variants[0].name)
         teacher = self._bench.located(

@@ -19,6 +19,7 @@ _GROWTH = 2  # a loss grows as this power of the logarithm of the speed-up
 # Of the boldest forecast that would turn out to be within the limit, over the limit.
 _LOG_TOLERANCE = NormalDist(0, 0.9)
 _SURELY_PAST = 2.5  # times the limit
+_REACH = 0.8  # of that, for a step up: losses grow faster than forecast, and one past it is wasted
 _LEAST_AIM = 0.25  # points
 _MOST_FINALISTS = 8
 _UNDONE_BY_TRAINING = 0.6  # of what a smaller input loses. What cuts lose, refitting has undone
@@ -65,7 +66,7 @@ def next_rung(record: SearchRecord, ladder: Ladder) -> Move | None:
     gaps = product(pairwise(rungs), (2, 4, 8))
     places = [(low, low + (high - low) / part, chance(high)) for (low, high), part in gaps]
     if top == rungs[-1]:  # a step up, or as far as stays short of surely past
-        room = (max(0.9 * _SURELY_PAST * aim - rounding, 0) / shrinking) ** (1 / _GROWTH)
+        room = (max(_REACH * _SURELY_PAST * aim - rounding, 0) / shrinking) ** (1 / _GROWTH)
         realised = min(max(_realised(record), ladder.least_realised), 1)
         higher = max(top, min(first, top) / realised) + step / realised
         places.append((top, min(higher, top * room), 0))

@@ -8,7 +8,7 @@ from typing import Literal
 from pareflow.interrupts import time_limit
 from pareflow.search.record import SearchRecord
 
-Work = Literal["shrinking", "exporting", "quantizing", "publishing"]
+Work = Literal["planning", "shrinking", "exporting", "quantizing", "publishing"]
 
 _SLOTS, _LEAST_SLOT = 4.5, 150  # the first answer has half of one. In seconds
 _LEAST_TRAINING = 30
@@ -43,17 +43,24 @@ class Timekeeper:
 
     def has_time(self, *, to_shrink: bool, to_train: bool) -> bool:
         """For another variant."""
-        needed = self._takes("shrinking") * to_shrink + _LEAST_TRAINING * to_train
+        needed = self._drafting(to_train) * to_shrink + _LEAST_TRAINING * to_train
         return self._left - self._finishing > needed
 
-    def end_of_slot(self, *, is_last: bool) -> float:
-        """For a variant that is begun now, so that the last one ends with the time."""
-        slots = round(self._left / max(self._whole / _SLOTS, _LEAST_SLOT))
-        return self.elapsed + self._left / (1 if is_last else max(slots, 1))
+    def training_minutes(self, *, is_last: bool) -> float:
+        """For the variant in hand, so that the last one ends with the time.
 
-    def training_minutes(self, end_of_slot: float) -> float:
+        Where the rest of their making is slow, there are fewer, so that half the time is training.
+        """
+        rest = self._drafting(surveys=True) + self._finishing + self._takes("publishing")
+        slot = max(self._whole / _SLOTS, _LEAST_SLOT, 2 * rest)
+        to_share = self._left - self._finishing + rest
+        variants = 1 if is_last else max(round(to_share / slot), 1)
         least = min(_LEAST_TRAINING, self._left / 2)
-        return max(end_of_slot - self.elapsed - self._finishing, least, 1) / 60
+        return max(to_share / variants - rest, least, 1) / 60
+
+    def _drafting(self, surveys: bool) -> float:
+        """A variant that is cut from a student needs a survey of its own."""
+        return self._takes("planning") * surveys + self._takes("shrinking")
 
     @property
     def _left(self) -> float:
