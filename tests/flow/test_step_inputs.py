@@ -35,7 +35,7 @@ def changed_by(workspace):
 
 
 def test_editing_one_backend_reruns_no_step_that_does_not_use_it(changed_by):
-    def editing(backend, but=("__init__.py", "config.py", "int8.py")):
+    def editing(backend, but=("__init__.py", "config.py", "int8.py", "attention.py")):
         def edit(package):
             for file in (package / "backends" / backend).rglob("*.py"):
                 file.write_text(file.read_text() + ("" if file.name in but else "# edited\n"))

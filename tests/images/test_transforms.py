@@ -87,6 +87,7 @@ def test_what_is_not_overridden_follows_what_is():
 
 def test_an_oblong_crop_has_the_same_margin_on_each_side():
     assert Preprocessing().updated({"crop": [224, 112]}).resize == (256, 128)
+    assert Preprocessing(256, (256, 128)).updated({"crop": 128}).resize == 128
 
 
 @pytest.mark.parametrize(

@@ -20,13 +20,14 @@ from pareflow.models.artifact import onnx_artifact
 from pareflow.quantize.cache import Cache
 from pareflow.quantize.candidates import Candidates
 from pareflow.quantize.config import QuantizeConfig
-from pareflow.quantize.guard import fewest_to_keep
+from pareflow.quantize.guard import _is_better, fewest_to_keep
 from pareflow.quantize.judge import Judge
 from pareflow.quantize.optimising import EXTENDED, optimised
 from pareflow.quantize.quantizer import quantize
 from pareflow.quantize.record import Quantization
 from pareflow.quantize.scheme import find_scheme
 from pareflow.tasks.estimation import estimate_loss, sampled
+from pareflow.tasks.task import LossEstimate
 
 INT8, TENSORRT, HALF = (f"model.{kind}.onnx" for kind in ("int8", "int8.tensorrt", "fp16.tensorrt"))
 
@@ -205,6 +206,25 @@ def test_near_the_limit_channels_are_equalized_if_that_adds_no_node(
     plain = record(None).loss
     guarded = record(room * plain)
     assert (guarded.balanced, guarded.loss < plain / 2) == (equalized, equalized)
+
+
+@pytest.mark.parametrize(("limit", "equalized"), [(1, True), (0.8, False)])
+def test_one_changed_answer_decides_against_equalizing_only_at_the_limit(limit, equalized):
+    evened, plain = LossEstimate(0.9, 0.2, 99), LossEstimate(0.7, 0.7, 100)
+    assert _is_better(evened, plain, limit) == equalized
+
+
+@pytest.mark.parametrize("steady", [False, True])
+def test_a_steady_guard_keeps_no_layer_in_float_for_a_changed_answer(
+    tmp_path, crops, monkeypatch, steady
+):
+    b, losses = Builder(), iter([LossEstimate(5, 0.1, 99)] * 2)
+    monkeypatch.setattr(
+        "pareflow.quantize.judge.worst", lambda _: next(losses, LossEstimate(0, 0, 100))
+    )
+    model = onnx_artifact(b.save(tmp_path / "m.onnx", lopsided(b, "Relu")))
+    quantize(model, crops, QuantizeConfig(backends=["onnxruntime"]), tmp_path, steady=steady)
+    assert (Quantization.load(tmp_path).graphs["onnxruntime"].int8_share == 1) == steady
 
 
 def test_a_limit_of_nothing_keeps_everything_in_float(tmp_path, crops):

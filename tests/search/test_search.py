@@ -171,6 +171,7 @@ def test_with_no_time_there_is_still_an_answer(search):
     found = search(minutes=1e-9, improved=lambda: answers.append(True))
     assert [each.key for each in found.models] == [("original", "onnxruntime", "fp32")]
     assert answers == [True]
+    assert [each.name for each in found.record.unquantized] == ["original"]
 
 
 STUBBORN = """

@@ -70,8 +70,8 @@ class Preprocessing:
     def _resize_for(self, crop: tuple[int, int]) -> int | tuple[int, int]:
         """The resize that leaves the same margin around another crop."""
         # One side alone would have to cover an oblong's length, and leave out most of the picture.
-        is_oblong = crop[0] * self.crop[1] != crop[1] * self.crop[0] and self.pad is None
-        if isinstance(self.resize, int) and not is_oblong:
+        turns_oblong = self.crop[0] == self.crop[1] and crop[0] != crop[1] and self.pad is None
+        if isinstance(self.resize, int) and not turns_oblong:
             return round(self.resize * max(crop) / max(self.crop))
         height, width = (round(as_pair(self.resize)[i] * crop[i] / self.crop[i]) for i in (0, 1))
         return height, width

@@ -61,11 +61,8 @@ class LayerGraph:
     def dtype(self) -> torch.dtype:
         """Of its layers' outputs, at that precision."""
         with self.precision():
-            return (
-                torch.bfloat16
-                if torch.is_autocast_enabled(self.model.device.type)
-                else torch.float32
-            )
+            is_half = torch.is_autocast_enabled(self.model.device.type)
+        return torch.bfloat16 if is_half else torch.float32
 
     @torch.no_grad()
     def grids_in(self, scaled: Classifier) -> dict[str, Grid]:

@@ -183,9 +183,8 @@ class _Searcher:
             if draft := record.draft or self._drafted(name, move):
                 record.draft = draft
                 self.save()
-                variant = (
-                    self._distilled(draft, move) if self._trains or move.only_trains else draft
-                )
+                trains = self._trains or move.only_trains
+                variant = self._distilled(draft, move) if trains else draft
                 if move.only_trains and variant is draft:
                     self._give_up(f"Distilling did not improve {move.start}.")
                 else:
@@ -193,16 +192,22 @@ class _Searcher:
             else:
                 record.fruitless.append(move.speedup)
         except PareflowError as error:
-            if record.variants[1:] and not move.only_trains:  # so the levers themselves work
-                self._note(f"It failed at {move.speedup:.2f} times the speed. {error}")
-                record.fruitless.append(move.speedup)
-            elif self._config.prune and self._config.resize and not move.only_trains:
-                self._note(f"It cannot be pruned. {error}")
-                self._config = self._config.updated(prune=False)
-            else:
-                self._give_up(f"It cannot be shrunk. {error}")
+            self._learn_from(move, error)
         record.under_way, record.draft, record.draft_minutes = None, None, None
         shutil.rmtree(self._state / "drafts", ignore_errors=True)
+
+    def _learn_from(self, move: Move, failure: PareflowError) -> None:
+        """Gives up as little as it can: that rung, or pruning, or all shrinking."""
+        if move.only_trains:
+            self._give_up(f"{move.start} cannot be distilled. {failure}")
+        elif self._record.variants[1:]:  # so the levers themselves work
+            self._note(f"It failed at {move.speedup:.2f} times the speed. {failure}")
+            self._record.fruitless.append(move.speedup)
+        elif self._config.prune and self._config.resize:
+            self._note(f"It cannot be pruned. {failure}")
+            self._config = self._config.updated(prune=False)
+        else:
+            self._give_up(f"It cannot be shrunk. {failure}")
 
     def _drafted(self, name: str, move: Move) -> Variant | None:
         start = self._record.variant(move.start)

@@ -99,10 +99,9 @@ class Workshop:
         """As it was, if no epoch improves on it. `teacher` is the original, as it runs fastest."""
         draft = self._drafts / variant.name
         student, record = load_checkpoint(draft), PruningRecord.load(draft)
-        # By the rule for a student, so that the two forecasts compare.
-        before = (
-            variant.loss if variant.training_minutes else self._forecast(student, distilled=True)
-        )
+        before = variant.loss
+        if not variant.training_minutes:  # by the rule for a student, so that the two compare
+            before = self._forecast(student, distilled=True)
         config = FinetuneConfig(minutes=minutes, device=self._bench.goal.device)
         seed = self._photographs.seed + int(variant.name.rpartition("-")[2])  # for new views
         with open_artifact(teacher, usable_cores(), config.device) as runner:

@@ -21,7 +21,7 @@ from pareflow.prune.finetuning.network import FoldedNetwork
 from pareflow.tasks.task import Task
 
 _PATCHED = 0.4  # the share of batches
-# Most tasks keep over 85% of their answers in a mirror, and digits or arrows under half.
+# A mirror changes a few answers in any task, and most of them for digits or arrows.
 _MIRRORED_PHOTOGRAPHS, _LEAST_KEPT_IN_A_MIRROR = 64, 0.65
 
 
